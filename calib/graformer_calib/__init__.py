@@ -1,0 +1,1 @@
+"""Choosing an INT8 plan that keeps drift inside a budget in millimetres."""

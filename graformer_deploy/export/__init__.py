@@ -1,0 +1,1 @@
+"""One writer for each target that a bundle can hold."""

@@ -1,0 +1,1 @@
+"""What surrounds the network: detector files, joint layouts, tracks and smoothing."""

@@ -1,0 +1,1 @@
+"""GraFormer in PyTorch: the trainable network, its checkpoints and its folded form."""

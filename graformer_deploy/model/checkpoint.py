@@ -1,0 +1,81 @@
+"""Our checkpoint: a safetensors file whose metadata holds the config, the skeleton and the normalisation."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import msgspec
+import safetensors
+import safetensors.torch
+import torch
+from torch import Tensor
+
+from graformer_deploy.camera import Normalisation
+from graformer_deploy.errors import InputError, first_line
+from graformer_deploy.files import write_whole
+from graformer_deploy.model.config import ModelConfig
+from graformer_deploy.model.network import ADJACENCY_EPSILON, GraFormer
+from graformer_deploy.skeleton import Skeleton
+
+FORMAT_VERSION = 1
+_METADATA_KEY = "graformer"
+
+
+@dataclass
+class Checkpoint:
+    network: GraFormer
+    normalisation: Normalisation
+    assumed: list[str] = field(default_factory=list)
+    """What the file did not store and no flag gave."""
+
+
+class _Version(msgspec.Struct):
+    format_version: int
+
+
+class _Header(_Version):
+    config: ModelConfig
+    skeleton: Skeleton
+    normalisation: Normalisation
+
+
+def save_checkpoint(checkpoint: Checkpoint, path: Path) -> None:
+    network = checkpoint.network
+    header = _Header(FORMAT_VERSION, network.config, network.skeleton, checkpoint.normalisation)
+    weights = {name: tensor.cpu().contiguous() for name, tensor in network.state_dict().items()}
+    write_whole(path, safetensors.torch.save(weights, {_METADATA_KEY: msgspec.json.encode(header).decode()}))
+
+
+def read_checkpoint(path: Path) -> Checkpoint:
+    try:
+        with safetensors.safe_open(path, "pt") as file:
+            text = (file.metadata() or {}).get(_METADATA_KEY)
+            if text is None:
+                raise InputError(f"{path} is a safetensors file of another program; expected a GraFormer checkpoint")
+            if (version := msgspec.json.decode(text, type=_Version).format_version) > FORMAT_VERSION:
+                raise InputError(f"{path} has format version {version}; this gfdeploy reads up to {FORMAT_VERSION}")
+            header = msgspec.json.decode(text, type=_Header)
+            weights = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118 (not iterable)
+    except (safetensors.SafetensorError, msgspec.DecodeError) as error:
+        raise InputError(f"{path} is truncated or is not a checkpoint: {first_line(error)}") from None
+    return Checkpoint(build_network(header.config, header.skeleton, weights, path), header.normalisation)
+
+
+def build_network(config: ModelConfig, skeleton: Skeleton, weights: dict[str, Tensor], path: Path) -> GraFormer:
+    """The network with these weights, refused if it could not give finite poses."""
+    with torch.device("meta"):  # a header can claim any size, so compare shapes before allocating
+        expected = {name: tuple(tensor.shape) for name, tensor in GraFormer(config, skeleton).state_dict().items()}
+    for name in sorted(expected.keys() | weights.keys()):
+        shape = tuple(weights[name].shape) if name in weights else None
+        if shape != expected.get(name):
+            raise InputError(f"{path}: the weight {name} has shape {shape}; expected {expected.get(name)}")
+        if not weights[name].float().isfinite().all():
+            raise InputError(f"{path}: the weight {name} holds NaN or infinity; use a checkpoint from before that")
+        if name.endswith("adjacency") and (lowest := weights[name].sum(dim=0).min()) + ADJACENCY_EPSILON <= 0:
+            raise InputError(
+                f"{path}: the learned adjacency {name} has a negative column sum ({lowest:.3g}), "
+                "which makes every output NaN; use a checkpoint from before that"
+            )
+    with torch.random.fork_rng(devices=[]):
+        network = GraFormer(config, skeleton)
+    network.load_state_dict(weights)
+    return network.eval()

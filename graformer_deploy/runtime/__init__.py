@@ -1,0 +1,1 @@
+"""Running bundles: the Lifter, and one runner for each backend."""

@@ -1,0 +1,1 @@
+"""Poses that the project generates, for checks, calibration, benchmarks and training hands."""

@@ -1,0 +1,80 @@
+"""From a data set's poses to the batches and the validation examples of one run."""
+
+import hashlib
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from graformer_deploy.camera import Normalisation
+from graformer_deploy.errors import InputError
+from graformer_deploy.frontend import Frontend, left_hands
+from graformer_deploy.poses import Examples, PoseSet, make_examples, typical_radius
+from graformer_deploy.skeleton import Skeleton
+from graformer_train.feeds import Feed, MotionFeed, PairFeed, derive_seed
+from graformer_train.recipes import Recipe
+
+_VALIDATION_VIEWS = 2048
+
+
+@dataclass(frozen=True)
+class TrainingData:
+    frontend: Frontend
+    inputs: np.ndarray | None
+    """None for motion alone, whose views are drawn afresh."""
+    targets: np.ndarray
+    validation: Examples
+
+    @property
+    def digest(self) -> str:
+        return hashlib.sha256(self.targets.tobytes()).hexdigest()
+
+    def feed(self, recipe: Recipe, device: torch.device, rank: int, world: int) -> Feed:
+        targets = torch.from_numpy(self.targets).to(device)
+        if self.inputs is not None:
+            inputs = torch.from_numpy(self.inputs).to(device)
+            return PairFeed(inputs, targets, recipe.batch_size, recipe.seed, rank, world)
+        skeleton, norm = self.frontend.skeleton, self.frontend.normalisation
+        return MotionFeed(targets, skeleton, norm, recipe.batch_size, derive_seed(recipe.seed, rank))
+
+
+def prepare(
+    training: PoseSet, validation: PoseSet, skeleton: Skeleton, kind: str, inherited: Normalisation | None = None
+) -> TrainingData:
+    """`inherited` is the normalisation of a checkpoint that is being fine-tuned."""
+    motion = training.keypoints_px is None
+    if kind == "image" and (motion or training.image_size is None):
+        lacks = "2D points" if motion else "image size"
+        raise InputError(f"{training.name} has no {lacks}, which whole-image training needs; use --recipe body")
+    if inherited is not None and inherited.kind == kind:
+        frontend = Frontend.of(skeleton, inherited)
+    elif kind == "person":
+        frontend = Frontend.of(skeleton, Normalisation("person", radius=1.0))
+    else:
+        sample = training[:: max(1, len(training) // 10_000)]
+        radius = typical_radius(make_examples(sample, Frontend.of(skeleton, Normalisation("image", 1.0))).inputs)
+        frontend = Frontend.of(skeleton, Normalisation("image", radius))
+
+    held_out = _fixed_views(validation, frontend) if validation.keypoints_px is None else None
+    held_out = held_out or make_examples(validation, frontend)
+    if motion:
+        return TrainingData(frontend, None, _motion(training, skeleton), held_out)
+    examples = make_examples(training, frontend)
+    return TrainingData(frontend, examples.inputs, examples.targets(skeleton), held_out)
+
+
+def _motion(poses: PoseSet, skeleton: Skeleton) -> np.ndarray:
+    positions = poses.positions_for(skeleton).astype(np.float32)
+    if skeleton.is_hand:
+        positions[left_hands(poses.side, len(poses)), :, 0] *= -1
+    return positions
+
+
+def _fixed_views(poses: PoseSet, frontend: Frontend) -> Examples:
+    """Validation for motion alone: views like the training ones, faults included, drawn once."""
+    if frontend.normalisation.kind != "person":
+        raise InputError(f"{poses.name} has no 2D points, which a whole-image model needs")
+    motion = torch.from_numpy(_motion(poses, frontend.skeleton))
+    inputs, targets = MotionFeed(motion, frontend.skeleton, frontend.normalisation, 1, 0).sample(_VALIDATION_VIEWS, 0)
+    unturned = np.tile(np.eye(3, dtype=np.float32), (_VALIDATION_VIEWS, 1, 1))
+    return Examples(PoseSet(poses.name, positions_m=targets.numpy()), inputs.numpy(), unturned)
