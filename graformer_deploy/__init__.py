@@ -1,0 +1,41 @@
+"""GraFormer, from 2D joints to 3D poses: `compile` a checkpoint to a bundle, and run it with `Lifter`."""
+
+import importlib
+from typing import TYPE_CHECKING
+
+from graformer_deploy.errors import CheckError, GraformerError, InputError, UnavailableError
+
+if TYPE_CHECKING:
+    from graformer_deploy.compiler import compile
+    from graformer_deploy.keypoints.smoothing import Smoother
+    from graformer_deploy.keypoints.tracks import Tracker
+    from graformer_deploy.model.options import ImportOptions
+    from graformer_deploy.runtime.lifter import Lifter
+
+__version__ = "0.1.0"
+__all__ = [
+    "CheckError",
+    "GraformerError",
+    "ImportOptions",
+    "InputError",
+    "Lifter",
+    "Smoother",
+    "Tracker",
+    "UnavailableError",
+    "compile",
+]
+
+# Imported on first use, so that the command line starts quickly and only compiling needs torch.
+_HOMES = {
+    "compile": "compiler",
+    "ImportOptions": "model.options",
+    "Lifter": "runtime.lifter",
+    "Smoother": "keypoints.smoothing",
+    "Tracker": "keypoints.tracks",
+}
+
+
+def __getattr__(name: str) -> object:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)

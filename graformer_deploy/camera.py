@@ -15,6 +15,10 @@ from graformer_deploy.skeleton import Skeleton
 
 Array = Any  # np.ndarray or torch.Tensor
 
+MIN_SCORE = 0.3
+MAX_INPUT = 20.0
+"""No normalised coordinate is this large, and pixels nearly always are."""
+
 _TINY = 1e-30
 _MIN_DEPTH = 0.05  # a point more than 87 degrees from a person's centre is no part of that person
 _MIN_RADIUS = 1e-7  # radians, or pixels with no camera: below this the joints are one point
@@ -29,7 +33,7 @@ class Normalisation(Struct, frozen=True, forbid_unknown_fields=True):
     """The size `lift` gives a person: the root mean square distance of their joints from their centre."""
     missing: Literal["parent"] = "parent"
     """A missing joint takes its parent's place, and a missing root the person's centre."""
-    min_score: float = 0.3
+    min_score: float = MIN_SCORE
     min_joint_share: float = 0.5
     fov_deg: float = 60.0
     """The field of view across the image's longer side that is assumed when no focal length is given."""
@@ -94,3 +98,13 @@ def _look_at(centre: Array, xp: ModuleType) -> Array:
     down = [-sin_tilt * sin_pan, cos_tilt, -sin_tilt * cos_pan]
     forward = [cos_tilt * sin_pan, sin_tilt, cos_tilt * cos_pan]
     return xp.stack([*right, *down, *forward], axis=1).reshape(-1, 3, 3)
+
+
+def locate_roots(poses: np.ndarray, joints: np.ndarray, found: np.ndarray) -> np.ndarray:
+    """The shifts (B, 3) that best put poses (B, J, 3) on the rays through `joints`, which are on the plane z = 1."""
+    share = (found / np.maximum(found.sum(axis=1, keepdims=True), 1))[:, None]
+    offsets = poses[..., :2] - joints * poses[..., 2:]  # each joint asks: joints * depth - shift = offsets
+    centre, mean_offset = share @ joints, share @ offsets
+    spread = joints - centre
+    depth = (share @ (spread * offsets)).sum(axis=2) / ((share @ (spread * spread)).sum(axis=2) + _TINY)
+    return np.column_stack([centre[:, 0] * depth - mean_offset[:, 0], depth]).astype(np.float32)

@@ -1,5 +1,8 @@
 """The errors a user can meet. Each message names what was received, what was expected and what to do."""
 
+import importlib
+from types import ModuleType
+
 
 class GraformerError(Exception):
     """Base of every error that this package raises on purpose."""
@@ -25,3 +28,17 @@ def first_line(error: BaseException) -> str:
     """Another library's error, cut to fit inside one of our messages."""
     lines = str(error).strip().splitlines()
     return lines[0][:200] if lines else type(error).__name__
+
+
+def require(module: str, remedy: str) -> ModuleType:
+    """Import an optional package, or say how to get it."""
+    try:
+        return importlib.import_module(module)
+    except Exception as error:  # NVIDIA's packages raise all kinds when a library or the driver is absent
+        absent = isinstance(error, ModuleNotFoundError) and module.startswith(error.name or module)
+        cause = "is not installed" if absent else f"fails to import ({first_line(error)})"
+        raise UnavailableError(f"{module} {cause}; {remedy}") from None
+
+
+def install_extra(extra: str) -> str:
+    return f"install the `{extra}` extra: pip install '.[{extra}]' in the gfdeploy checkout"

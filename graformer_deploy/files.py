@@ -1,6 +1,8 @@
 """Writing a file whole or not at all, and where the cache is."""
 
+import ctypes
 import os
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -34,3 +36,13 @@ def replacing(path: Path) -> Iterator[Path]:
 def write_whole(path: Path, content: bytes) -> None:
     with replacing(path) as draft:
         draft.write_bytes(content)
+
+
+def exchange(a: Path, b: Path) -> None:
+    """Swap two directories: in one step where the system can, so that neither name is ever empty."""
+    here, swap = -100, 2  # AT_FDCWD, RENAME_EXCHANGE
+    if sys.platform == "linux" and ctypes.CDLL(None).renameat2(here, bytes(a), here, bytes(b), swap) == 0:
+        return
+    aside = b.rename(a.with_name(f"{a.name}.old"))
+    a.rename(b)
+    aside.rename(a)

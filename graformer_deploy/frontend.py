@@ -6,12 +6,13 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from graformer_deploy.camera import Normalisation, View, face, gather_joints
+from graformer_deploy.camera import MIN_SCORE, Normalisation, View, face, gather_joints
 from graformer_deploy.errors import InputError
 from graformer_deploy.keypoints.layouts import layout_matrices
 from graformer_deploy.skeleton import Skeleton
 
 MAX_PIXEL = 1e6
+MIN_PIXEL = 3.0  # MediaPipe's fractions pass 1 for joints that are out of view
 _MIRROR = np.array([-1.0, 1.0, 1.0])
 
 
@@ -33,6 +34,19 @@ def per_person(values: ArrayLike, name: str, count: int, *shape: int) -> np.ndar
     if not ((array > 0) & (array < np.inf)).all():
         raise InputError(f"{name} must be positive and finite, got {array.min():g} to {array.max():g}")
     return np.broadcast_to(array, (count, *shape))
+
+
+def present_points(points: np.ndarray, scores: ArrayLike | None, min_score: float | None = None) -> np.ndarray:
+    """Which of (B, K, 2) points the detector found."""
+    x, y = points[..., 0], points[..., 1]
+    present = (np.abs(x) < MAX_PIXEL) & (np.abs(y) < MAX_PIXEL)  # false for NaN too
+    present &= (x != 0) | (y != 0)  # how OpenPose and Ultralytics write a point they did not find
+    if scores is not None:
+        confidence = numbers(scores, "scores", np.float32)
+        if confidence.shape != present.shape:
+            raise InputError(f"scores has shape {confidence.shape}; expected {present.shape}")
+        present &= confidence >= np.float32(MIN_SCORE if min_score is None else min_score)
+    return present
 
 
 @dataclass(frozen=True)
@@ -60,15 +74,14 @@ class Frontend:
         if points.ndim != 3 or points.shape[1:] != (matrix.shape[1], 2):
             expected = f"(people, {matrix.shape[1]}, 2) for layout {layout or self.skeleton.name}"
             raise InputError(f"pixels has shape {points.shape}; expected {expected}, with any scores in scores=")
-        x, y = points[..., 0], points[..., 1]
-        present = (np.abs(x) < MAX_PIXEL) & (np.abs(y) < MAX_PIXEL)  # false for NaN too
-        present &= (x != 0) | (y != 0)  # how OpenPose and Ultralytics write a point they did not find
-        if scores is not None:
-            confidence = numbers(scores, "scores")
-            if confidence.shape != present.shape:
-                raise InputError(f"scores has shape {confidence.shape}; expected {present.shape}")
-            present &= confidence >= (self.normalisation.min_score if min_score is None else min_score)
-        return gather_joints(points, present, matrix)
+        threshold = self.normalisation.min_score if min_score is None else min_score
+        joints, found = gather_joints(points, present_points(points, scores, threshold), matrix)
+        if found.any() and np.abs(joints).max() < MIN_PIXEL:
+            raise InputError(
+                f"the points reach only {np.abs(joints).max():.2g}, like fractions of the image; "
+                "expected pixels, so multiply x by the width and y by the height"
+            )
+        return joints, found
 
     def view(
         self,
@@ -81,12 +94,7 @@ class Frontend:
         """Face each person. With no image size there is no telling where they are, so the camera is not turned."""
         count = len(joints)
         if image_size is not None:
-            size = per_person(image_size, "image_size", count, 2)
-            if focal_px is None:
-                focal = self.normalisation.default_focal_px(size)
-            else:
-                focal = per_person(focal_px, "focal_px", count)
-            plane = (joints - size[:, None] / 2) / focal[:, None, None]
+            plane = self.image_plane(joints, image_size, focal_px)
         elif focal_px is not None:
             raise InputError("a focal length needs the image size too, to place the camera's axis")
         else:
@@ -97,6 +105,15 @@ class Frontend:
         mirror = np.where(left_hands(side, count)[:, None, None], _MIRROR, 1.0)  # the model knows right hands
         view = face(plane * mirror[..., :2], found, self.skeleton, self.normalisation)
         return view._replace(rotation=view.rotation * mirror)
+
+    def image_plane(self, joints: np.ndarray, image_size: ArrayLike, focal_px: ArrayLike | None) -> np.ndarray:
+        """Pixels as points on the plane z = 1."""
+        size = per_person(image_size, "image_size", len(joints), 2)
+        if focal_px is None:
+            focal = self.normalisation.default_focal_px(size)
+        else:
+            focal = per_person(focal_px, "focal_px", len(joints))
+        return (joints - size[:, None] / 2) / focal[:, None, None]
 
     def _matrix(self, layout: str | None, side: object, shape: tuple[int, ...]) -> np.ndarray:
         if layout is None:

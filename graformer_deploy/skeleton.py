@@ -32,6 +32,10 @@ class Skeleton:
         return len(self.joint_names)
 
     @property
+    def is_body(self) -> bool:
+        return self.name in ("body16", "h36m17")
+
+    @property
     def is_hand(self) -> bool:
         return self.name == "hand21"
 

@@ -15,6 +15,7 @@ def _side(side: str, parts: str) -> list[str]:
 
 _ARM, _LEG, _FOOT = "shoulder elbow wrist", "hip knee ankle", "big_toe small_toe heel"
 _COCO = ["nose", *_pairs(f"eye ear {_ARM} {_LEG}")]
+_HALPE = [*_COCO, "head_top", "neck", "mid_hip", *_pairs(_FOOT)]
 _FEET = _side("left", _FOOT) + _side("right", _FOOT)
 _OPENPOSE_TOP = ["nose", "neck", *_side("right", _ARM), *_side("left", _ARM)]
 _OPENPOSE_REST = [*_side("right", _LEG), *_side("left", _LEG), "right_eye", "left_eye", "right_ear", "left_ear"]
@@ -26,7 +27,8 @@ LAYOUTS: dict[str, tuple[str, ...]] = {
     **{name: skeleton.joint_names for name, skeleton in SKELETONS.items()},
     "coco17": tuple(_COCO),
     "coco18": (*_OPENPOSE_TOP, *_OPENPOSE_REST),
-    "halpe26": (*_COCO, "head_top", "neck", "mid_hip", *_pairs(_FOOT)),
+    "halpe26": tuple(_HALPE),
+    "halpe136": (*_HALPE, *_FACE, *_HANDS),
     "body25": (*_OPENPOSE_TOP, "mid_hip", *_OPENPOSE_REST, *_FEET),
     "body25b": (*_COCO, "neck", "head_top", *_FEET),
     "wholebody133": (*_COCO, *_FEET, *_FACE, *_HANDS),

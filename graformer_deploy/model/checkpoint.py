@@ -9,6 +9,7 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
+from graformer_deploy.bundle import CHECKPOINT, Bundle
 from graformer_deploy.camera import Normalisation
 from graformer_deploy.errors import InputError, first_line
 from graformer_deploy.files import write_whole
@@ -38,11 +39,21 @@ class _Header(_Version):
     normalisation: Normalisation
 
 
-def save_checkpoint(checkpoint: Checkpoint, path: Path) -> None:
+def checkpoint_bytes(checkpoint: Checkpoint) -> bytes:
     network = checkpoint.network
     header = _Header(FORMAT_VERSION, network.config, network.skeleton, checkpoint.normalisation)
     weights = {name: tensor.cpu().contiguous() for name, tensor in network.state_dict().items()}
-    write_whole(path, safetensors.torch.save(weights, {_METADATA_KEY: msgspec.json.encode(header).decode()}))
+    return safetensors.torch.save(weights, {_METADATA_KEY: msgspec.json.encode(header).decode()})
+
+
+def save_checkpoint(checkpoint: Checkpoint, path: Path) -> None:
+    write_whole(path, checkpoint_bytes(checkpoint))
+
+
+def network_in(bundle: Bundle) -> GraFormer:
+    """The unfolded network that a bundle was compiled from."""
+    weights = safetensors.torch.load(bundle.files[CHECKPOINT])
+    return build_network(bundle.manifest.config, bundle.manifest.skeleton, weights, Path(CHECKPOINT))
 
 
 def read_checkpoint(path: Path) -> Checkpoint:

@@ -10,7 +10,7 @@ from graformer_deploy.camera import Normalisation
 from graformer_deploy.skeleton import Skeleton
 from graformer_train import bodies
 from graformer_train.draws import Draws
-from graformer_train.views import is_body, random_views
+from graformer_train.views import random_views
 
 _POSES_AT_ONCE = {"cpu": 2**13, "cuda": 2**18}  # augmenting is many small operations, so do many batches together
 
@@ -51,7 +51,7 @@ class MotionFeed:
     def __init__(self, poses: Tensor, skeleton: Skeleton, norm: Normalisation, batch_size: int, seed: int) -> None:
         self.size = len(poses)
         self._poses, self._skeleton, self._norm, self._batch_size, self._seed = poses, skeleton, norm, batch_size, seed
-        odds = (bodies.rarity(poses, skeleton) if is_body(skeleton) else poses.new_ones(self.size)).double()
+        odds = (bodies.rarity(poses, skeleton) if skeleton.is_body else poses.new_ones(self.size)).double()
         self._cumulative = odds.cumsum(dim=0) / odds.sum()
         self._steps_at_once = max(1, _POSES_AT_ONCE[poses.device.type] // batch_size)
         self._round, self._pairs = -1, (torch.empty(0), torch.empty(0))
@@ -59,7 +59,7 @@ class MotionFeed:
     def sample(self, count: int, seed: int) -> tuple[Tensor, Tensor]:
         draws = Draws(count, seed, self._poses.device)
         poses = self._poses[draws.choose(self._cumulative)]
-        if is_body(self._skeleton):
+        if self._skeleton.is_body:
             poses = bodies.vary(poses, self._poses[draws.choose(self._cumulative)], self._skeleton, draws)
         return random_views(poses, self._skeleton, self._norm, draws)
 

@@ -14,12 +14,11 @@ import torch
 import torch.distributed as dist
 from torch.nn.parallel import DistributedDataParallel
 
-from graformer_deploy.errors import CheckError, UnavailableError
-from graformer_deploy.model.checkpoint import Checkpoint
+from graformer_deploy.bundle import sha256
+from graformer_deploy.errors import CheckError, InputError, UnavailableError
+from graformer_deploy.model.checkpoint import Checkpoint, checkpoint_bytes
 from graformer_deploy.model.network import GraFormer
-from graformer_deploy.skeleton import parse_skeleton
 from graformer_train.data import TrainingData
-from graformer_train.evaluate import network_mpjpe_mm
 from graformer_train.feeds import derive_seed
 from graformer_train.optimise import Objective, Optimiser
 from graformer_train.recipes import Recipe
@@ -48,14 +47,17 @@ def train(
         gpu = device.type == "cuda"
         _keep_freed_memory()
         torch.manual_seed(recipe.seed)
-        network = (start.network if start else GraFormer(recipe.model, parse_skeleton(recipe.skeleton))).to(device)
+        network = GraFormer(recipe.model, data.frontend.skeleton).to(device)
+        if start:
+            network.load_state_dict(start.network.state_dict())
         checkpoint = Checkpoint(network, data.frontend.normalisation)
         optimiser = Optimiser(network, recipe)
         feed = data.feed(recipe, device, rank, world)
         steps_an_epoch = max(1, feed.size // (recipe.batch_size * world))
         steps = recipe.steps or recipe.epochs * steps_an_epoch
 
-        with RunDirectory(out, json.dumps([repr(recipe), data.digest, world]), writer=rank == 0) as run:
+        origin = sha256(checkpoint_bytes(start)) if start else None
+        with RunDirectory(out, json.dumps([repr(recipe), data.digest, world, origin]), writer=rank == 0) as run:
             log = run.restore(checkpoint, optimiser)
             objective: Callable = Objective(network, recipe.loss, gpu if mixed_precision is None else mixed_precision)
             if world > 1:
@@ -81,7 +83,7 @@ def train(
                 if not math.isfinite(mean_loss):
                     raise CheckError(f"the loss became {mean_loss} by step {last}; lower the learning rate")
                 rate = (last - first) * recipe.batch_size * world / (time.perf_counter() - began)
-                log.append(Record(last, mean_loss, network_mpjpe_mm(network, data.validation), rate))
+                log.append(Record(last, mean_loss, data.validation_mpjpe_mm(network), rate))
                 run.save(checkpoint, optimiser, log)
                 on_step(last, steps, log[-1])
         return log
@@ -98,6 +100,8 @@ def _keep_freed_memory() -> None:
 @contextmanager
 def _process_group(device_name: str) -> Iterator[tuple[torch.device, int, int]]:
     """This process's device, its rank and the number of processes."""
+    if device_name not in ("auto", "cpu", "cuda"):
+        raise InputError(f"the device is {device_name!r}; expected auto, cpu or cuda")
     if device_name == "cuda" and not torch.cuda.is_available():
         raise UnavailableError("torch sees no CUDA device; use --device cpu, or install a CUDA build of torch")
     device = torch.device("cpu")

@@ -9,6 +9,7 @@ from msgspec import Meta, Struct
 from msgspec.structs import replace
 
 from graformer_deploy.errors import InputError
+from graformer_deploy.model.checkpoint import Checkpoint
 from graformer_deploy.model.config import PRESETS, ModelConfig
 
 Count = Annotated[int, Meta(ge=1)]
@@ -109,3 +110,9 @@ def make_recipe(name: str, file: Path | None = None, overrides: dict[str, Any] |
         return msgspec.convert(values, Recipe, strict=False)
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         raise InputError(f"{file or 'the recipe'}: {error}") from None
+
+
+def for_checkpoint(recipe: Recipe, start: Checkpoint) -> Recipe:
+    """Fine-tuning keeps the checkpoint's shape and skeleton, and takes dropout from the recipe."""
+    model = replace(start.network.config, dropout=recipe.model.dropout, inner_dropout=recipe.model.inner_dropout)
+    return replace(recipe, model=model, skeleton=start.network.skeleton.name)

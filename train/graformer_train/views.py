@@ -16,10 +16,6 @@ _MAX_NOISE = 0.07  # of a pose's radius: 6 px for a person 5 m from Human3.6M's 
 _LIMB_PARTS = ("knee", "ankle", "elbow", "wrist", "_2", "_3", "_4")
 
 
-def is_body(skeleton: Skeleton) -> bool:
-    return skeleton.name in ("body16", "h36m17")
-
-
 def random_views(poses: Tensor, skeleton: Skeleton, norm: Normalisation, draws: Draws) -> tuple[Tensor, Tensor]:
     """Network inputs (B, J, 2) and targets (B, J, 3) for poses in world axes, z up, or for hands in the palm's axes.
 
@@ -41,7 +37,7 @@ def random_views(poses: Tensor, skeleton: Skeleton, norm: Normalisation, draws: 
         return gather_joints(projected + noise, ~(_missing(names, draws) & faulty), matrix, torch)
 
     joints, found = detect(poses, skeleton.joint_names)
-    if is_body(skeleton):
+    if skeleton.is_body:
         coco, names = draws.chance(_COCO_SHARE, 1), LAYOUTS["coco17"]
         coco_joints, coco_found = detect(bodies.coco_points(poses, skeleton, names, draws), names)
         joints, found = torch.where(coco[..., None], coco_joints, joints), torch.where(coco, coco_found, found)

@@ -1,0 +1,3 @@
+from graformer_deploy.cli import main
+
+main()

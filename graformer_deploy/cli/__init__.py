@@ -1,0 +1,60 @@
+"""The `gfdeploy` command. It parses and prints; each command imports what it needs when it runs."""
+
+import logging
+import sys
+from typing import Annotated
+
+import typer
+
+from graformer_deploy import __version__
+from graformer_deploy.cli import bundles, lifting, reports, training
+from graformer_deploy.errors import GraformerError
+
+app = typer.Typer(
+    help="Train GraFormer and deploy it: 2D joints in, 3D poses out.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for command in (
+    bundles.compile,
+    reports.check,
+    reports.bench,
+    lifting.lift,
+    training.train,
+    training.eval,
+    training.plot,
+    bundles.inspect,
+    reports.doctor,
+    bundles.export_repository,
+):
+    app.command()(command)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"gfdeploy {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Show the version.")] = False,
+) -> None:
+    pass
+
+
+def main() -> None:
+    logging.basicConfig(format="%(message)s")
+    try:
+        app(prog_name="gfdeploy")
+    except GraformerError as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(error.exit_status)
+    except OSError as error:
+        print(f"error: {error.strerror or error}{f': {error.filename}' if error.filename else ''}", file=sys.stderr)
+        sys.exit(2)
+    except MemoryError:
+        print("error: out of memory; use a smaller file or batch", file=sys.stderr)
+        sys.exit(2)

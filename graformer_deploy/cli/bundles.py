@@ -1,0 +1,159 @@
+"""compile, inspect and export-repository."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Option
+
+from graformer_deploy.builtin import DEFAULT_BUNDLE, model_path
+from graformer_deploy.cli import options as o
+from graformer_deploy.cli.output import print_json, print_table, working
+from graformer_deploy.model.options import ImportOptions
+
+if TYPE_CHECKING:
+    from graformer_deploy.manifest import Int8Plan, Manifest
+
+
+def compile(
+    model: o.Model = "body",
+    precision: Annotated[str, Option(help="fp32, fp16 or int8.")] = "fp16",
+    target: Annotated[
+        list[str] | None, Option(help="onnx, torchscript, tensorrt, torch-tensorrt or fused. By default, all that can.")
+    ] = None,
+    arch: Annotated[list[str] | None, Option(help="A GPU for the fused kernel, such as sm_87 (Jetson Orin).")] = None,
+    out: Annotated[Path, Option(help="The bundle's directory.")] = DEFAULT_BUNDLE,
+    max_batch: Annotated[int, Option(help="The engine's largest batch; larger ones run in pieces.")] = 1024,
+    max_drift_mm: Annotated[float | None, Option(help="The mean drift allowed (fp32 0.05, fp16 1, int8 3).")] = None,
+    calib: Annotated[Path | None, Option(help="INT8: your 2D poses, in any file that lift reads.")] = None,
+    ranges: Annotated[str, Option(help="INT8: mse, minmax, percentile or entropy.")] = "mse",
+    layout: o.Layout = None,
+    image_size: o.ImageSize = None,
+    focal_px: o.Focal = None,
+    side: o.Side = None,
+    heads: o.Heads = None,
+    skeleton: o.SkeletonName = None,
+    units: o.Units = None,
+    normalisation: o.Normalisation = None,
+    pose_radius: o.PoseRadius = None,
+    json: o.Json = False,
+) -> None:
+    """Build a verified bundle from a checkpoint."""
+    with working("loading") as progress:
+        from graformer_deploy import compiler
+        from graformer_deploy.bundle import read_bundle
+
+        compiler.compile(
+            model,
+            precision.lower(),  # type: ignore[arg-type]
+            out=out,
+            targets=target or None,
+            progress=progress,
+            archs=arch or (),
+            max_batch=max_batch,
+            max_drift_mm=max_drift_mm,
+            calib=calib,
+            calib_hints=o.hints(layout, image_size, focal_px, side),
+            ranges=ranges,
+            official=ImportOptions(heads, skeleton, units, normalisation, pose_radius),
+        )
+    _show_bundle(read_bundle(out).manifest, out, json)
+
+
+def inspect(
+    path: Annotated[str, Argument(help="A bundle, a checkpoint or a built-in model.")] = str(DEFAULT_BUNDLE),
+    heads: o.Heads = None,
+    skeleton: o.SkeletonName = None,
+    units: o.Units = None,
+    normalisation: o.Normalisation = None,
+    pose_radius: o.PoseRadius = None,
+    json: o.Json = False,
+) -> None:
+    """Describe a checkpoint or a bundle."""
+    if model_path(path).is_dir():
+        from graformer_deploy.bundle import read_bundle
+
+        return _show_bundle(read_bundle(path).manifest, Path(path), json)
+    from graformer_deploy.model.load import load_model
+
+    checkpoint = load_model(path, ImportOptions(heads, skeleton, units, normalisation, pose_radius))
+    network = checkpoint.network
+    facts = {
+        "model": path,
+        "parameters": sum(parameter.numel() for parameter in network.parameters()),
+        "config": network.config,
+        "skeleton": network.skeleton,
+        "normalisation": checkpoint.normalisation,
+        "units": "m",
+        "assumed": checkpoint.assumed,
+    }
+    if json:
+        return print_json(facts)
+    _print_model(path, network.config, network.skeleton, checkpoint.normalisation, checkpoint.assumed)
+    return print(f"{facts['parameters']:,} parameters. Joints: {', '.join(network.skeleton.joint_names)}")
+
+
+def export_repository(
+    bundle: o.BundlePath = DEFAULT_BUNDLE,
+    out: Annotated[Path, Option(help="The repository's directory.")] = Path("model-repository"),
+    name: Annotated[str, Option(help="The model's name on the server.")] = "graformer",
+    backend: Annotated[str, Option(help="onnxruntime or tensorrt.")] = "onnxruntime",
+    queue_delay_us: Annotated[int, Option(help="How long a request may wait for others to batch with.")] = 100,
+    json: o.Json = False,
+) -> None:
+    """Write a model repository for NVIDIA Triton Inference Server."""
+    from graformer_deploy import repository
+    from graformer_deploy.bundle import read_bundle
+
+    model = repository.export_repository(read_bundle(bundle), out, name, str(o.one_backend(backend)), queue_delay_us)
+    if json:
+        print_json({"repository": str(out), "model": str(model)})
+    else:
+        print(f"Wrote {model}. Serve it with: tritonserver --model-repository {out.resolve()}")
+
+
+def _print_model(name: str, config: Any, skeleton: Any, normalisation: Any, assumed: list[str]) -> None:
+    graph = f"Chebyshev order {config.order}" if config.convolution == "chebyshev" else "semantic convolution"
+    ablation = "" if config.ablation == "none" else f", ablation {config.ablation}"
+    inputs = "whole-image" if normalisation.kind == "image" else "per-person"
+    print(
+        f"{name}: {skeleton.name} ({skeleton.joints} joints), {config.blocks} blocks of width {config.width}, "
+        f"{config.heads} heads, {graph}{ablation}, {inputs} normalisation, metres"
+    )
+    if assumed:
+        print(f"Assumed: {'; '.join(assumed)}")
+
+
+def _print_plan(plan: "Int8Plan") -> None:
+    print_table(
+        ["layer", "precision", "drift if alone in INT8, mm"],
+        ([layer.name, layer.precision, f"{layer.sensitivity_mm:.2f}"] for layer in plan.layers),
+    )
+    print(
+        f"INT8: {len(plan.int8_layers)} of {len(plan.layers)} layers, {plan.int8_share:.1%} of the weight products. "
+        f"Calibrated on {plan.calibration}, judged on {plan.held_out_poses} held-out poses."
+    )
+    for warning in plan.warnings:
+        print(f"Warning: {warning}")
+
+
+def _show_bundle(manifest: "Manifest", path: Path, json: bool) -> None:
+    import msgspec
+
+    if json:
+        facts = msgspec.to_builtins(manifest) | {"bundle": str(path), "layouts": list(manifest.layouts)}
+        return print_json(facts | ({"int8_share": manifest.int8.int8_share} if manifest.int8 else {}))
+    _print_model(manifest.model, manifest.config, manifest.skeleton, manifest.normalisation, manifest.assumed)
+    if manifest.int8:
+        _print_plan(manifest.int8)
+    rows: list[list[object]] = [
+        [
+            artifact.target,
+            artifact.file,
+            "verified" if artifact.verified else f"built, not run here (for {artifact.built_for})",
+            f"{artifact.mean_drift_mm:.3f} mm of {artifact.budget_mm:g}{'' if artifact.verified else ', simulated'}",
+        ]
+        for artifact in manifest.artifacts
+    ]
+    rows += [[target, None, f"skipped: {reason}", None] for target, reason in manifest.skipped.items()]
+    print_table(["target", "file", "status", "mean drift"], rows)
+    return print(f"The {manifest.precision} bundle is in {path}. Unless noted above, drift is on synthetic poses.")

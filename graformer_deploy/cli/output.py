@@ -1,0 +1,48 @@
+"""Printing. Results go to stdout and everything else to stderr; no text is read as markup."""
+
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, redirect_stdout
+
+
+def print_json(value: object) -> None:
+    import msgspec
+
+    print(msgspec.json.format(msgspec.json.encode(value)).decode())
+
+
+def note(text: str) -> None:
+    print(text, file=sys.stderr)
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Columns with nothing in them are left out. In a pipe no line is wrapped."""
+    from rich import box
+    from rich.console import Console
+    from rich.table import Table
+
+    cells = [["" if cell is None else str(cell) for cell in row] for row in rows]
+    used = [n for n in range(len(header)) if any(row[n] for row in cells)]
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for n in used:
+        numeric = all(row[n][:1] in "+-0123456789" for row in cells)
+        table.add_column(header[n], justify="right" if numeric else "left", overflow="fold")
+    for row in cells:
+        table.add_row(*(row[n] for n in used))
+    console = Console(markup=False, highlight=False, emoji=False, width=None if sys.stdout.isatty() else 400)
+    with console.capture() as capture:
+        console.print(table)
+    print(*(line.rstrip() for line in capture.get().splitlines()), sep="\n")
+
+
+def number(value: float | None, form: str) -> str | None:
+    return None if value is None else format(value, form)
+
+
+@contextmanager
+def working(stage: str) -> Iterator[Callable[[str], object]]:
+    """A spinner, and a way to change its text. What libraries print meanwhile stays out of stdout."""
+    from rich.console import Console
+
+    with Console(stderr=True).status(stage) as status, redirect_stdout(sys.stderr):
+        yield status.update

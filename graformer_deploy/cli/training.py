@@ -1,0 +1,155 @@
+"""train, eval and plot."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from graformer_deploy.cli import options as o
+from graformer_deploy.cli.output import note, number, print_json, print_table, working
+from graformer_deploy.errors import InputError
+from graformer_deploy.model.options import ImportOptions
+
+Dataset = Annotated[
+    str | None, Option(help="npz, h36m, h36m-cpn, 3dhp, obman, fhad, ganerated or generated-hands.", show_default=False)
+]
+Data = Annotated[Path | None, Option(help="The data set's file or directory.")]
+
+
+def train(
+    recipe: Annotated[
+        str, Option(help="body, body-small, hand, or the paper's: h36m[-small|-cpn|-code], obman, fhad, ganerated.")
+    ] = "body",
+    data: Data = None,
+    val: Annotated[Path | None, Option(help="A validation file. By default, the data set's own split.")] = None,
+    out: Annotated[Path | None, Option(help="The run's directory (runs/RECIPE); a run found there resumes.")] = None,
+    init: Annotated[str | None, Option(help="Fine-tune this model or checkpoint.")] = None,
+    config: Annotated[Path | None, Option(help="A TOML file of changes to the recipe.")] = None,
+    change: Annotated[
+        list[str] | None, Option("--set", metavar="KEY=VALUE", help="Any change, such as model.ablation=AT.")
+    ] = None,
+    dataset: Dataset = None,
+    steps: int | None = None,
+    epochs: int | None = None,
+    batch_size: int | None = None,
+    learning_rate: float | None = None,
+    seed: int | None = None,
+    device: Annotated[str, Option(help="auto, cpu or cuda.")] = "auto",
+    mixed_precision: Annotated[bool | None, Option(help="BF16 products. On by default on a GPU.")] = None,
+    compile: Annotated[bool | None, Option(help="torch.compile. On by default on a GPU, with CUDA graphs.")] = None,
+    heads: o.Heads = None,
+    skeleton: o.SkeletonName = None,
+    units: o.Units = None,
+    normalisation: o.Normalisation = None,
+    pose_radius: o.PoseRadius = None,
+    json: o.Json = False,
+) -> None:
+    """Train or fine-tune a model."""
+    from rich.console import Console
+    from rich.progress import MofNCompleteColumn, Progress
+
+    from graformer_deploy.model.load import load_model
+    from graformer_train import loop
+    from graformer_train.data import load_training_data
+    from graformer_train.recipes import for_checkpoint, make_recipe
+    from graformer_train.run_directory import BEST, LAST, Record
+
+    if wrong := [text for text in change or () if "=" not in text]:
+        raise InputError(f"--set got {wrong[0]!r}; expected KEY=VALUE")
+    flags = {"steps": steps, "epochs": epochs, "batch_size": batch_size, "learning_rate": learning_rate, "seed": seed}
+    named: dict[str, Any] = flags | {"dataset": dataset, "skeleton": None if init else skeleton}
+    overrides = {key: value for key, value in named.items() if value is not None}
+    plan = make_recipe(recipe, config, dict(text.split("=", 1) for text in change or ()) | overrides)
+    start = load_model(init, ImportOptions(heads, skeleton, units, normalisation, pose_radius)) if init else None
+    if start and start.assumed:
+        note(f"Assumed: {'; '.join(start.assumed)}")
+    plan = for_checkpoint(plan, start) if start else plan
+    poses, out = load_training_data(plan, data, val, start), out or Path("runs", recipe)
+
+    console = Console(stderr=True, quiet=not loop.is_main_process(), markup=False, highlight=False)
+    with Progress(*Progress.get_default_columns(), MofNCompleteColumn(), console=console, transient=True) as bar:
+        task = bar.add_task("training", total=None)
+
+        def on_step(step: int, total: int, record: Record | None) -> None:
+            bar.update(task, completed=step, total=total)
+            if record:
+                speed = f"{record.poses_per_s:,.0f} poses/s"
+                console.print(f"step {step}: loss {record.loss:.4g}, validation {record.val_mpjpe_mm:.1f} mm, {speed}")
+
+        log = loop.train(plan, poses, out, start, device, mixed_precision, compile, on_step)
+    best = min(log, key=lambda record: record.val_mpjpe_mm)
+    if loop.is_main_process() and json:
+        print_json({"best": str(out / BEST), "last": str(out / LAST), "recipe": plan, "log": log})
+    elif loop.is_main_process():
+        print(f"Best: {best.val_mpjpe_mm:.1f} mm at step {best.step}, in {out / BEST}. Last: {out / LAST}.")
+
+
+def eval(
+    model: o.Model = "body",
+    data: Data = None,
+    dataset: Dataset = "npz",
+    lift: Annotated[bool, Option("--lift", help="Give a whole-image model lift's normalisation.")] = False,
+    heads: o.Heads = None,
+    skeleton: o.SkeletonName = None,
+    units: o.Units = None,
+    normalisation: o.Normalisation = None,
+    pose_radius: o.PoseRadius = None,
+    json: o.Json = False,
+) -> None:
+    """Score a model by action or scene, beside the paper."""
+    with working("scoring"):
+        from graformer_deploy.model.load import load_model
+        from graformer_train.evaluate import evaluate
+
+        checkpoint = load_model(model, ImportOptions(heads, skeleton, units, normalisation, pose_radius))
+        scores = evaluate(checkpoint, str(dataset), data, lift)
+    if checkpoint.assumed:
+        note(f"Assumed: {'; '.join(checkpoint.assumed)}")
+    if json:
+        return print_json({"model": model, "dataset": dataset, "results": scores})
+    return print_table(
+        ["", "poses", "MPJPE mm", "P-MPJPE mm", "PCK", "AUC", "paper"],
+        (
+            [
+                *(score.group, f"{score.poses:,}"),
+                *(number(value, ".1f") for value in (score.mpjpe_mm, score.p_mpjpe_mm, score.pck, score.auc)),
+                ", ".join(f"{name} {value:g}" for name, value in score.paper.items()),
+            ]
+            for score in scores
+        ),
+    )
+
+
+def plot(
+    kind: Annotated[str, Argument(help="predictions, adjacency, basis or curves.")],
+    source: Annotated[str, Argument(help="A model, or for curves a run's directory.")] = "body",
+    out: Annotated[Path | None, Option(help="A .png, .svg or .pdf file (KIND.png).")] = None,
+    data: Data = None,
+    dataset: Dataset = "npz",
+    heads: o.Heads = None,
+    skeleton: o.SkeletonName = None,
+    units: o.Units = None,
+    normalisation: o.Normalisation = None,
+    pose_radius: o.PoseRadius = None,
+) -> None:
+    """Draw predictions, the learned adjacency, the Chebyshev basis or training curves."""
+    with working("drawing"):
+        from graformer_deploy.keypoints.writers import check_suffix
+        from graformer_deploy.model.load import load_model
+        from graformer_deploy.plot import save_figure
+        from graformer_train import figures
+
+        if kind not in ("predictions", "adjacency", "basis", "curves"):
+            raise InputError(f"there is no plot {kind!r}; expected predictions, adjacency, basis or curves")
+        out = out or Path(f"{kind}.png")
+        check_suffix(out, (".png", ".svg", ".pdf"))
+        if kind == "curves":
+            figure = figures.curves(Path(source))
+        else:
+            checkpoint = load_model(source, ImportOptions(heads, skeleton, units, normalisation, pose_radius))
+            if kind == "predictions":
+                figure = figures.predictions(checkpoint, str(dataset), data)
+            else:
+                figure = (figures.adjacency if kind == "adjacency" else figures.basis)(checkpoint.network)
+        save_figure(figure, out)
+    print(f"Wrote {out}.")

@@ -1,0 +1,99 @@
+"""An INT8 plan written into an exported graph. This follows onnxsim, which would merge the nodes it adds."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+from graformer_deploy.manifest import Int8Plan
+from graformer_deploy.model.folded import FoldedGraFormer
+
+
+@dataclass(frozen=True)
+class _Layer:
+    name: str
+    input_scale: float
+    weight: np.ndarray  # (in, out), int8
+    weight_scales: np.ndarray
+    bias: np.ndarray
+
+
+class _Rewrite:
+    """Copies a graph node by node, and stops at each product that the plan makes INT8."""
+
+    def __init__(self, graph: onnx.GraphProto, model: FoldedGraFormer, plan: Int8Plan) -> None:
+        self._graph, self._nodes, self._made = graph, list[onnx.NodeProto](), set[str]()
+        self._layers, products = {}, model.products()
+        for layer in plan.int8_layers:
+            product, scales = products[layer.name], np.array(layer.weight_scales, np.float32)
+            weight = np.rint(product.weight.numpy() / scales).astype(np.int8)
+            self._layers[f"{layer.name}.weight"] = _Layer(
+                layer.name, layer.input_scale, weight, scales, product.bias.numpy()
+            )
+
+    def __iter__(self) -> Iterator[tuple[onnx.NodeProto, _Layer]]:
+        graph = self._graph
+        for node in graph.node:
+            if node.op_type == "Gemm" and node.input[1] in self._layers:
+                yield node, self._layers.pop(node.input[1])
+            else:
+                self._nodes.append(node)
+        assert not self._layers, f"the graph has no product for {list(self._layers)}"
+        used = {name for node in self._nodes for name in node.input}
+        constants = [tensor for tensor in graph.initializer if tensor.name in used]
+        graph.CopyFrom(helper.make_graph(self._nodes, graph.name, graph.input, graph.output, constants))
+
+    def constant(self, name: str, value: object, dtype: type) -> str:
+        if name not in self._made:
+            self._made.add(name)
+            self._graph.initializer.append(numpy_helper.from_array(np.asarray(value, dtype), name))
+        return name
+
+    def node(self, kind: str, inputs: list[str], output: str, **attributes: object) -> str:
+        """Asked twice for one output it adds one node, which is how q, k and v share their quantised input."""
+        if output not in self._made:
+            self._made.add(output)
+            self._nodes.append(helper.make_node(kind, inputs, [output], output, **attributes))  # type: ignore[arg-type]
+        return output
+
+
+def with_qdq(half_graph: onnx.ModelProto, model: FoldedGraFormer, plan: Int8Plan) -> onnx.ModelProto:
+    """For TensorRT: symmetric Q/DQ, per tensor on activations and per output channel on weights, with FP16 scales."""
+    rewrite = _Rewrite(half_graph.graph, model, plan)
+    for node, layer in rewrite:
+        source, name = node.input[0], layer.name
+        scaling = [rewrite.constant(f"{source}.scale", layer.input_scale, np.float16)]
+        scaling.append(rewrite.constant(f"{source}.zero", 0, np.int8))
+        integers = rewrite.node("QuantizeLinear", [source, *scaling], f"{source}.q")
+        activations = rewrite.node("DequantizeLinear", [integers, *scaling], f"{source}.dq")
+        stored = [
+            rewrite.constant(f"{name}.int8", layer.weight, np.int8),
+            rewrite.constant(f"{name}.scales", layer.weight_scales, np.float16),
+            rewrite.constant(f"{name}.zeros", np.zeros(len(layer.bias)), np.int8),
+        ]
+        weights = rewrite.node("DequantizeLinear", stored, f"{name}.dq", axis=1)
+        rewrite.node("Gemm", [activations, weights, *node.input[2:]], node.output[0])
+    return half_graph
+
+
+def with_integer_kernels(graph: onnx.ModelProto, model: FoldedGraFormer, plan: Int8Plan) -> onnx.ModelProto:
+    """For ONNX Runtime on a CPU: the same numbers, unsigned on the activations' side as its kernels want."""
+    rewrite = _Rewrite(graph.graph, model, plan)
+    for node, layer in rewrite:
+        source, name = node.input[0], layer.name
+        scale = rewrite.constant(f"{source}.scale", layer.input_scale, np.float32)
+        zero = rewrite.constant(f"{source}.zero", 128, np.uint8)
+        inputs = [
+            rewrite.node("QuantizeLinear", [source, scale, zero], f"{source}.q"),
+            rewrite.constant(f"{name}.int8", layer.weight, np.int8),
+            scale,
+            rewrite.constant(f"{name}.scales", layer.weight_scales, np.float32),
+            zero,
+            rewrite.constant(f"{name}.zero", 0, np.int8),
+            rewrite.constant(f"{name}.shift", layer.bias, np.float32),
+        ]
+        rewrite.node("MatMulIntegerToFloat", inputs, node.output[0], domain="com.microsoft")
+    graph.opset_import.append(helper.make_opsetid("com.microsoft", 1))
+    return graph

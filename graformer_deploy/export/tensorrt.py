@@ -1,0 +1,15 @@
+"""TensorRT engines, from the bundle's ONNX graphs."""
+
+from graformer_deploy.bundle import graph_name
+from graformer_deploy.export.job import Job
+from graformer_deploy.manifest import Artifact, gpu_precisions
+from graformer_deploy.runtime.engine_builder import build_engine, load_tensorrt
+
+
+def write(job: Job) -> list[Artifact]:
+    library, artifacts = load_tensorrt(), []
+    for precision in gpu_precisions(job.precision):
+        name = f"model.{precision}.engine"
+        job.files[name] = build_engine(job.files[graph_name(precision)], job.max_batch)
+        artifacts.append(Artifact("tensorrt", "tensorrt", precision, name, library.version, library.platform))
+    return artifacts

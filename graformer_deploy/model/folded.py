@@ -1,0 +1,145 @@
+"""GraFormer for inference: constants, matrix products and native norms. Every artifact is made from this module.
+
+The stream is (B J, d), a row for each joint of each pose, so that a weight product is one GEMM with its bias.
+"""
+
+import copy
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import layer_norm
+
+from graformer_deploy.model.network import NORM_EPSILON, run_module
+
+
+class Product(nn.Module):
+    """`x @ weight + bias`: the unit that INT8 quantises."""
+
+    weight: Tensor  # (in, out)
+    bias: Tensor
+
+    def __init__(self, weight: Tensor, bias: Tensor) -> None:
+        super().__init__()
+        self.register_buffer("weight", weight.contiguous())
+        self.register_buffer("bias", bias)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return torch.addmm(self.bias, x, self.weight)
+
+
+class Mix(nn.Module):
+    """K constant mixes of each pose's joints, side by side: (B J, d) to (B J, K d)."""
+
+    basis: Tensor  # (J K, J); see `interleave`
+
+    def __init__(self, basis: Tensor, width: int) -> None:
+        super().__init__()
+        self.register_buffer("basis", basis.contiguous())
+        self.joints, self.terms, self.width = basis.shape[1], basis.shape[0] // basis.shape[1], width
+
+    def forward(self, x: Tensor) -> Tensor:
+        return (self.basis @ x.reshape(-1, self.joints, self.width)).reshape(-1, self.terms * self.width)
+
+
+class Norm(nn.Module):
+    gain: Tensor
+    bias: Tensor
+
+    def __init__(self, gain: Tensor, bias: Tensor) -> None:
+        super().__init__()
+        self.register_buffer("gain", gain)
+        self.register_buffer("bias", bias)
+        self.width, self.epsilon = len(gain), NORM_EPSILON
+
+    def forward(self, x: Tensor) -> Tensor:
+        return layer_norm(x, [self.width], self.gain, self.bias, self.epsilon)
+
+
+class Conv(nn.Module):
+    """Any graph convolution."""
+
+    def __init__(self, mix: Mix, product: Product) -> None:
+        super().__init__()
+        self.mix, self.product = mix, product
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.product(self.mix(x))
+
+
+class Attention(nn.Module):
+    def __init__(self, norm: Norm, q: Product, k: Product, v: Product, out: Product, heads: int, joints: int) -> None:
+        super().__init__()
+        self.norm, self.q, self.k, self.v, self.out = norm, q, k, v, out
+        self.heads, self.joints, self.width = heads, joints, norm.width
+
+    def forward(self, x: Tensor) -> Tensor:
+        # With the rows sorted by joint, each head is a strided matrix that a GEMM reads in place: three copies saved.
+        x = self.norm(x).reshape(-1, self.joints, self.width).transpose(0, 1).reshape(-1, self.width)
+        shape = [self.joints, -1, self.width // self.heads]  # (J, B H, d / H)
+        q, k, v = self.q(x).reshape(shape), self.k(x).reshape(shape), self.v(x).reshape(shape)
+        x = (q.permute(1, 0, 2) @ k.permute(1, 2, 0)).softmax(-1) @ v.permute(1, 0, 2)
+        return self.out(x.reshape(-1, self.heads, self.joints, shape[2]).transpose(1, 2).reshape(-1, self.width))
+
+
+class FeedForward(nn.Module):
+    """`mix` is the learned adjacency, or `nn.Identity` in a plain MLP."""
+
+    bias: Tensor
+
+    def __init__(self, norm: Norm, mix: nn.Module, up: Product, down: Product, bias: Tensor) -> None:
+        super().__init__()
+        self.norm, self.mix, self.up, self.down = norm, mix, up, down
+        self.register_buffer("bias", bias)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.mix(self.down(self.up(self.mix(self.norm(x))).relu())) + self.bias
+
+
+class GraphLayers(nn.Module):
+    def __init__(self, first: Conv, second: Conv) -> None:
+        super().__init__()
+        self.first, self.second = first, second
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.second(self.first(x).relu()).relu()
+
+
+class FoldedGraFormer(nn.Module):
+    """(B, J, 2) to (B, J, 3), float32 at both ends, with the root at the origin."""
+
+    input_bias: Tensor  # (J, d)
+
+    def __init__(self, first: Conv, input_bias: Tensor, layers: list[nn.Module], last: Conv) -> None:
+        super().__init__()
+        self.input, self.layers, self.output = first, nn.ModuleList(layers), last
+        self.register_buffer("input_bias", input_bias)
+        self.joints, self.width = input_bias.shape
+        self.stream_dtype = torch.float32
+
+    def forward(self, keypoints: Tensor) -> Tensor:
+        x = self.embed(keypoints)
+        for layer in self.layers:
+            x = x + layer(x)
+        return self.read_out(x)
+
+    def embed(self, keypoints: Tensor) -> Tensor:
+        x = self.input(keypoints).reshape(-1, self.joints, self.width) + self.input_bias
+        return x.reshape(-1, self.width).to(self.stream_dtype)
+
+    def read_out(self, x: Tensor) -> Tensor:
+        return self.output(x.float()).reshape(-1, self.joints, 3)
+
+    def in_half(self) -> "FoldedGraFormer":
+        """A copy whose blocks are FP16. The two ends stay FP32: they are tiny, and FP16 metres step by a millimetre."""
+        half = copy.deepcopy(self)
+        half.layers.half()
+        half.stream_dtype = torch.float16
+        return half
+
+    def products(self) -> dict[str, Product]:
+        """The blocks' weight products by name, in the order they run."""
+        return {name: part for name, part in self.layers.named_modules(prefix="layers") if isinstance(part, Product)}
+
+    def run(self, inputs: np.ndarray) -> np.ndarray:
+        return run_module(self, inputs)

@@ -1,0 +1,1 @@
+"""The CUDA layer under the fused and TensorRT runners. It needs the driver, and no torch."""

@@ -1,0 +1,66 @@
+"""ONNX Runtime on the CPU."""
+
+import os
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+
+import numpy as np
+import onnxruntime
+
+from graformer_deploy.bundle import Bundle
+from graformer_deploy.hardware import usable_cores
+from graformer_deploy.manifest import INPUT_NAME, Artifact
+
+_CHUNK = 64  # poses whose activations stay in a core's cache
+_MIN_CHUNK = 4  # below this, waking another thread costs more than it saves
+
+
+class OnnxRunner:
+    """Threads take whole chunks of poses: the operators are too small for ONNX Runtime to split well."""
+
+    device = "cpu"
+
+    def __init__(self, graph: bytes, threads: int | None = None, optimise: bool = True) -> None:
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = 1
+        options.log_severity_level = 3
+        # AVX2 without VNNI saturates on signed INT8 weights; this has them converted to unsigned there.
+        options.add_session_config_entry("session.x64quantprecision", "1")
+        if not optimise:
+            options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        self._session = onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
+        self._threads = threads or usable_cores()
+
+    def run(self, inputs: np.ndarray) -> np.ndarray:
+        count = len(inputs)
+        chunk = min(_CHUNK, max(_MIN_CHUNK, -(-count // self._threads)))
+        if count <= chunk:
+            return self._session.run(None, {INPUT_NAME: inputs})[0]
+        poses = np.empty((*inputs.shape[:2], 3), np.float32)
+        starts = range(0, count, chunk)
+        queue = iter(starts)
+
+        def work() -> None:
+            for start in queue:
+                poses[start : start + chunk] = self._session.run(None, {INPUT_NAME: inputs[start : start + chunk]})[0]
+
+        helpers = [_pool(os.getpid()).submit(work) for _ in range(min(self._threads, len(starts)) - 1)]
+        try:
+            work()
+        finally:
+            for _ in queue:  # after an interrupt, leave the helpers nothing to do
+                pass
+        for helper in helpers:
+            if not helper.cancel():
+                helper.result()
+        return poses
+
+
+@cache
+def _pool(pid: int) -> ThreadPoolExecutor:
+    """One for each process, since a fork copies no threads."""
+    return ThreadPoolExecutor(usable_cores(), "graformer")
+
+
+def open_runner(bundle: Bundle, artifact: Artifact, threads: int | None) -> OnnxRunner:
+    return OnnxRunner(bundle.files[artifact.file], threads)

@@ -1,0 +1,23 @@
+"""A Torch-TensorRT module: TorchScript with an engine inside."""
+
+from types import ModuleType
+
+from graformer_deploy.bundle import Bundle
+from graformer_deploy.errors import UnavailableError, install_extra, require
+from graformer_deploy.manifest import Artifact
+from graformer_deploy.runtime.cuda.driver import current_gpu
+from graformer_deploy.runtime import torchscript
+
+
+def load_library() -> tuple[ModuleType, str]:
+    """The package, whose import registers the engine's operator with torch, and what its modules are tied to."""
+    gpu = current_gpu()
+    library = require("torch_tensorrt", install_extra("torch-tensorrt"))
+    return library, f"Torch-TensorRT {library.__version__} on {gpu.name}"
+
+
+def open_runner(bundle: Bundle, artifact: Artifact, threads: int | None) -> torchscript.TorchRunner:
+    _, here = load_library()
+    if artifact.built_for != here:
+        raise UnavailableError(f"{artifact.file} is for {artifact.built_for}, not {here}; compile on this machine")
+    return torchscript.open_runner(bundle, artifact, threads)

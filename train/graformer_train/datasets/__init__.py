@@ -1,0 +1,48 @@
+"""Data sets in the layouts that their publishers use."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+
+from graformer_deploy.errors import InputError
+from graformer_deploy.keypoints.readers import reading
+from graformer_deploy.pose_files import read_poses
+from graformer_deploy.poses import PoseSet
+from graformer_deploy.skeleton import Skeleton
+from graformer_deploy.synthetic.hands import generate_hands
+from graformer_train.datasets import h36m, hands, mpi3dhp
+
+Split = Literal["train", "test"]
+
+_READERS: dict[str, Callable[[Path, Split], PoseSet]] = {
+    "h36m": lambda path, split: h36m.read(path, split, "gt"),
+    "h36m-cpn": lambda path, split: h36m.read(path, split, "cpn_ft_h36m_dbb"),
+    "3dhp": mpi3dhp.read,
+    "obman": hands.read_obman,
+    "fhad": hands.read_fhad,
+    "ganerated": hands.read_ganerated,
+}
+_GENERATED = {"train": (500_000, 0), "test": (5_000, 1)}  # how many, and the seed
+
+
+def read_dataset(name: str, path: Path | None, split: Split, skeleton: Skeleton) -> PoseSet:
+    """A plain npz has no splits, and is read whole."""
+    if name == "generated-hands":
+        count, seed = _GENERATED[split]
+        poses = generate_hands(count, np.random.default_rng(seed)).astype(np.float32)
+        return PoseSet("generated hands", positions_m=poses, side=np.full(count, "right"))
+    if name != "npz" and name not in _READERS:
+        raise InputError(f"there is no data set {name!r}; expected one of: npz, {', '.join(_READERS)}, generated-hands")
+    if path is None:
+        raise InputError(f"the {name} data set needs its {'file' if name == 'npz' else 'directory'}; add --data PATH")
+    if name == "npz":
+        if path.is_dir():
+            raise InputError(f"{path} is a directory; name the data set in it with --dataset {'|'.join(_READERS)}")
+        return read_poses(path, skeleton)
+    with reading(path):
+        poses = _READERS[name](path, split)
+        if not np.isfinite(poses.positions_for(skeleton)).all():
+            raise InputError("its 3D joints hold NaN or infinity")
+        return poses

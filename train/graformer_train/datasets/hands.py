@@ -1,0 +1,69 @@
+"""ObMan, First-Person Hand Action (FHAD) and GANerated Hands."""
+
+from pathlib import Path
+
+import numpy as np
+
+from graformer_deploy.poses import PoseSet, join
+from graformer_deploy.unpickle import unpickle
+
+# FHAD stores the wrist, the five knuckles, then each finger's other three joints.
+_FHAD_ORDER = [0, *(joint for finger in range(5) for joint in (1 + finger, *range(6 + 3 * finger, 9 + 3 * finger)))]
+# Its colour camera, from the data set's calibration. Lengths are millimetres.
+FHAD_ROTATION = np.array([[0.999988, -0.004688, 0.000983], [0.004691, 0.999985, -0.002738], [-0.00097, 0.002743, 0.999996]])
+FHAD_SHIFT_MM, FHAD_FOCAL_PX, FHAD_CENTRE_PX = (25.7, 1.22, 3.902), 1395.749, (935.733, 540.681)
+_GANERATED_TEST_SETS = 11
+
+
+def _hands(name: str, pixels: object, positions_m: object, side: object, size: tuple[int, int], focal: float | None) -> PoseSet:
+    points = np.array(pixels, np.float32).reshape(-1, 21, 2)
+    count = len(points)
+    poses = PoseSet(
+        name,
+        keypoints_px=points,
+        layout="hand21",
+        positions_m=np.array(positions_m, np.float32).reshape(count, 21, 3),
+        image_size=np.tile(size, (count, 1)),
+        focal_px=None if focal is None else np.full(count, focal),
+        side=np.broadcast_to(np.array(side), count),
+    )
+    return join(name, [poses] if count else [])
+
+
+def read_obman(directory: Path, split: str) -> PoseSet:
+    """`SPLIT/meta/*.pkl`, in metres, with y up and z towards the viewer."""
+    pixels, positions, sides = [], [], []
+    for path in sorted((directory / split / "meta").glob("*.pkl")):
+        record = unpickle(path.read_bytes(), path)
+        pixels.append(record["coords_2d"])
+        positions.append(np.asarray(record["coords_3d"]) * [1, -1, -1])
+        sides.append(record["side"])
+    return _hands(f"ObMan ({split}/meta/*.pkl)", pixels, positions, sides, (256, 256), 480.0)
+
+
+def read_fhad(directory: Path, split: str) -> PoseSet:
+    """The action split. Where the object poses are there too, only their sequences are used, as in the paper."""
+    objects = next(iter(directory.glob("Object_6D_pose_annotation*")), None)
+    section, sequences = "", [np.empty((0, 21, 3))]
+    for line in (directory / "data_split_action_recognition.txt").read_text(encoding="utf-8-sig").splitlines():
+        name = (line.split() or [""])[0]
+        if name in ("Training", "Test"):
+            section = name.lower()
+        elif name and section.startswith(split) and (objects is None or (objects / name).is_dir()):
+            rows = (directory / "Hand_pose_annotation_v1" / name / "skeleton.txt").read_text(encoding="utf-8-sig").split()
+            sequences.append(np.array(rows, float).reshape(-1, 64)[:, 1:].reshape(-1, 21, 3)[:, _FHAD_ORDER])
+    seen_mm = np.concatenate(sequences) @ FHAD_ROTATION.T + FHAD_SHIFT_MM
+    pixels = seen_mm[..., :2] / seen_mm[..., 2:] * FHAD_FOCAL_PX + FHAD_CENTRE_PX
+    return _hands(f"FHAD's {split} split", pixels, seen_mm / 1000, "right", (1920, 1080), FHAD_FOCAL_PX)
+
+
+def read_ganerated(directory: Path, split: str) -> PoseSet:
+    """`data/noObject/SET/FRAME_joint2D.txt` and `FRAME_joint_pos_global.txt`: left hands, cropped, in millimetres."""
+    sets = sorted(directory.glob("data/noObject/[0-9]*"))
+    pixels, positions = [], []
+    for folder in sets[-_GANERATED_TEST_SETS:] if split == "test" else sets[:-_GANERATED_TEST_SETS]:
+        for path in sorted(folder.glob("*_joint2D.txt")):
+            pixels.append(np.loadtxt(path, delimiter=","))
+            positions.append(np.loadtxt(path.with_name(path.name.replace("joint2D", "joint_pos_global")), delimiter=","))
+    name = f"GANerated's {split} split (the last {_GANERATED_TEST_SETS} sets of data/noObject are the test)"
+    return _hands(name, pixels, np.array(positions) / 1000, "left", (256, 256), None)
