@@ -13,8 +13,8 @@ from graformer_deploy.bundle import Bundle
 from graformer_deploy.errors import InputError, UnavailableError
 from graformer_deploy.hardware import cpu_name, usable_cores
 from graformer_deploy.runtime.cuda.driver import find_gpu
-from graformer_deploy.runtime.lifter import Lifter, preferred
-from graformer_deploy.runtime.runner import BACKENDS, Runner, required_artifacts
+from graformer_deploy.runtime.lifter import Lifter
+from graformer_deploy.runtime.runner import BACKENDS, Runner, worth_running
 from graformer_deploy.runtime.torchscript import TorchRunner, load_torch, torch_device
 from graformer_deploy.synthetic.scenes import synthetic_inputs
 
@@ -92,8 +92,7 @@ def bundle_subjects(bundle: Bundle, only: str | None, threads: int | None) -> tu
     subjects, not_run = [], {}
     for backend in [only] if only else BACKENDS:
         try:
-            artifacts = required_artifacts(bundle, backend)
-            for artifact in [preferred(artifacts)] if backend == "torchscript" else artifacts:
+            for artifact in worth_running(bundle, backend):
                 lifter = Lifter(bundle, artifact, threads)
                 subjects.append(Subject.of(backend, lifter.precision, lifter.runner, lifter.run))
         except UnavailableError as error:

@@ -4,12 +4,15 @@ import importlib
 import math
 import re
 import statistics
-from collections.abc import Callable, Sequence
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 
 from graformer_deploy.builtin import DEFAULT_BUNDLE
 from graformer_deploy.bundle import (
@@ -42,6 +45,7 @@ from graformer_deploy.synthetic.scenes import synthetic_inputs
 # Each has a module of that name in `export`, with `write(job)`. ONNX is first, since engines are built from it.
 TARGETS = ("onnx", "torchscript", "tensorrt", "torch-tensorrt", "fused")
 MAX_BATCH_LIMIT = 65_536
+_BUILDING = threading.Lock()
 _PROBES = 256
 _PROBE_MARGIN = 1.2  # for other machines' rounding, and other synthetic poses
 
@@ -96,6 +100,19 @@ def compile(
     return Path(out)
 
 
+@contextmanager
+def _alone_on_one_thread() -> Iterator[None]:
+    """torch's exporters keep global state, and on a busy machine its threads stall on operators this small."""
+    with _BUILDING:
+        threads = torch.get_num_threads()
+        torch.set_num_threads(1)
+        try:
+            yield
+        finally:
+            torch.set_num_threads(threads)
+
+
+@_alone_on_one_thread()
 def build(model: str | Path, options: Options, progress: Callable[[str], object] = lambda stage: None) -> Bundle:
     precision, max_batch = options.precision, options.max_batch
     arch_numbers, budgets = _parse_archs(options.archs), _budgets(precision, options.max_drift_mm)

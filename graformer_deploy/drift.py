@@ -12,7 +12,7 @@ from graformer_deploy.manifest import Artifact
 from graformer_deploy.metrics import aligned_errors_mm, joint_errors_mm
 from graformer_deploy.poses import Examples, PoseSet, make_examples
 from graformer_deploy.runtime.onnxruntime import OnnxRunner
-from graformer_deploy.runtime.runner import BACKENDS, artifacts_for, required_artifacts, start
+from graformer_deploy.runtime.runner import BACKENDS, artifacts_for, required_artifacts, start, worth_running
 from graformer_deploy.synthetic.scenes import synthetic_inputs
 
 _SYNTHETIC_POSES, _SYNTHETIC_SEED, _WORST_JOINTS = 512, 1, 3
@@ -83,7 +83,8 @@ def check(
     outputs, runners, not_run = Outputs(bundle, examples.inputs), [], {}
     for name in [backend] if backend else BACKENDS:
         try:
-            runners += [(artifact, start(bundle, artifact)) for artifact in required_artifacts(bundle, name)]
+            artifacts = (required_artifacts if backend else worth_running)(bundle, name)
+            runners += [(artifact, start(bundle, artifact)) for artifact in artifacts]
         except UnavailableError as error:
             if backend:
                 raise

@@ -1,5 +1,6 @@
 """ONNX graphs: one file each, opset 19, with a free batch size."""
 
+import copy
 import logging
 import warnings
 
@@ -11,12 +12,14 @@ from graformer_deploy.bundle import graph_name
 from graformer_deploy.export.job import Job
 from graformer_deploy.export.onnx_int8 import with_integer_kernels, with_qdq
 from graformer_deploy.manifest import INPUT_NAME, OUTPUT_NAME, Artifact, Precision
+from graformer_deploy.model.folded import FoldedGraFormer
 
 OPSET = 19  # the newest that TensorRT 10.3 parses whole
 CPU_INT8_GRAPH = "model.int8.cpu.onnx"
 
 
 def export_graph(module: torch.nn.Module, joints: int) -> onnx.ModelProto:
+    """As torch exports it, before onnxsim."""
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
@@ -33,11 +36,28 @@ def export_graph(module: torch.nn.Module, joints: int) -> onnx.ModelProto:
     assert program is not None
     model = program.model_proto
     graph = model.graph
-    for part in (graph, *graph.node, *graph.input, *graph.output, *graph.value_info, *graph.initializer):
+    del graph.value_info[:]
+    for part in (graph, *graph.node, *graph.input, *graph.output, *graph.initializer):
         del part.metadata_props[:]  # stack traces, with the paths of this machine
-    model, _ = onnxsim.simplify(model)
     model.ir_version = 9  # opset 19's own; older runtimes refuse a newer one
     return model
+
+
+class Graphs:
+    """Exporting takes seconds, and a model's forms differ only in their constants and casts. So it is done once."""
+
+    def __init__(self, model: FoldedGraFormer) -> None:
+        self._template = export_graph(model.in_half(), model.joints)
+
+    def of(self, module: FoldedGraFormer) -> onnx.ModelProto:
+        model, constants = copy.deepcopy(self._template), module.state_dict()
+        for tensor in model.graph.initializer:
+            tensor.CopyFrom(onnx.numpy_helper.from_array(constants[tensor.name].numpy(), tensor.name))
+        for node in model.graph.node:
+            if node.op_type == "Cast" and module.stream_dtype == torch.float32:
+                (to,) = (attribute for attribute in node.attribute if attribute.name == "to")
+                to.i = onnx.TensorProto.FLOAT if to.i == onnx.TensorProto.FLOAT16 else to.i
+        return onnxsim.simplify(model)[0]
 
 
 def write(job: Job) -> list[Artifact]:
@@ -49,13 +69,13 @@ def write(job: Job) -> list[Artifact]:
         job.files[name] = model.SerializeToString()
         return Artifact("onnx", backend, precision, name, built_with, "any CPU" if backend else "TensorRT")
 
-    joints = job.model.joints
-    artifacts = [add(export_graph(job.model, joints), "fp32", "onnxruntime")]
+    graphs = Graphs(job.model)
+    artifacts = [add(graphs.of(job.model), "fp32", "onnxruntime")]
     if job.precision != "fp32":
-        artifacts.append(add(export_graph(job.model.in_half(), joints), "fp16", None))
+        artifacts.append(add(graphs.of(job.model.in_half()), "fp16", None))
     if job.int8:
         model, plan = job.int8
-        artifacts.append(add(with_qdq(export_graph(model.in_half(), joints), model, plan), "int8", None))
-        integer = with_integer_kernels(export_graph(model, joints), model, plan)
+        artifacts.append(add(with_qdq(graphs.of(model.in_half()), model, plan), "int8", None))
+        integer = with_integer_kernels(graphs.of(model), model, plan)
         artifacts.append(add(integer, "int8", "onnxruntime", CPU_INT8_GRAPH))
     return artifacts

@@ -102,8 +102,13 @@ def number_frames(labels: Sequence[Any]) -> tuple[np.ndarray, dict[int, str]]:
 
 def number_tracks(labels: Sequence[Any]) -> dict[str, Any]:
     """`track` and `track_names` from ids that are numbers, names, lists of one, or absent."""
-    ids = [np.ravel(label)[0] if isinstance(label, list) and label else label for label in labels]
-    ids = [-1 if label in (None, "", []) else label for label in ids]
+
+    def plain(label: Any) -> Any:
+        if isinstance(label, list):
+            return plain(label[0]) if label else -1
+        return -1 if label in (None, "") else label
+
+    ids = [plain(label) for label in labels]
     try:
         return {"track": whole_numbers(ids, "track id")}
     except ValueError:

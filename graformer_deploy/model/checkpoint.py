@@ -73,8 +73,11 @@ def read_checkpoint(path: Path) -> Checkpoint:
 
 def build_network(config: ModelConfig, skeleton: Skeleton, weights: dict[str, Tensor], path: Path) -> GraFormer:
     """The network with these weights, refused if it could not give finite poses."""
-    with torch.device("meta"):  # a header can claim any size, so compare shapes before allocating
-        expected = {name: tuple(tensor.shape) for name, tensor in GraFormer(config, skeleton).state_dict().items()}
+    if len(config.layers) * config.width**2 > sum(tensor.numel() for tensor in weights.values()):  # before allocating
+        raise InputError(f"{path} claims {config.blocks} blocks of width {config.width}, and holds far fewer weights")
+    with torch.random.fork_rng(devices=[]):
+        network = GraFormer(config, skeleton)
+    expected = {name: tuple(tensor.shape) for name, tensor in network.state_dict().items()}
     for name in sorted(expected.keys() | weights.keys()):
         shape = tuple(weights[name].shape) if name in weights else None
         if shape != expected.get(name):
@@ -86,7 +89,5 @@ def build_network(config: ModelConfig, skeleton: Skeleton, weights: dict[str, Te
                 f"{path}: the learned adjacency {name} has a negative column sum ({lowest:.3g}), "
                 "which makes every output NaN; use a checkpoint from before that"
             )
-    with torch.random.fork_rng(devices=[]):
-        network = GraFormer(config, skeleton)
     network.load_state_dict(weights)
     return network.eval()

@@ -15,8 +15,7 @@ from graformer_deploy.frontend import numbers
 from graformer_deploy.manifest import Artifact
 from graformer_deploy.runtime.cuda.arrays import on_gpu
 from graformer_deploy.runtime.cuda.session import GpuRunner
-from graformer_deploy.runtime.runner import backend_name, open_checked, required_artifacts
-from graformer_deploy.runtime.torchscript import torch_device
+from graformer_deploy.runtime.runner import backend_name, open_checked, worth_running
 
 _log = logging.getLogger(__name__)
 
@@ -61,7 +60,7 @@ class Lifter:
 
     @classmethod
     def _on(cls, bundle: Bundle, backend: str, threads: int | None) -> "Lifter":
-        lifter = cls(bundle, preferred(required_artifacts(bundle, backend)), threads)
+        lifter = cls(bundle, worth_running(bundle, backend)[0], threads)
         _log.info("Running %s.", lifter.description)
         return lifter
 
@@ -140,10 +139,3 @@ class Lifter:
         if not np.isfinite(poses).all():
             raise CheckError(f"{self.backend} overflowed {self.precision} on this input; compile with --precision fp32")
         return poses
-
-
-def preferred(artifacts: list[Artifact]) -> Artifact:
-    """The bundle's own precision, except that torch on a CPU is far slower in FP16."""
-    if artifacts[0].backend != "torchscript":
-        return artifacts[0]
-    return min(artifacts, key=lambda artifact: (artifact.precision == "fp32") != (torch_device() == "cpu"))

@@ -11,7 +11,8 @@ from graformer_deploy.bundle import Bundle
 from graformer_deploy.hardware import usable_cores
 from graformer_deploy.manifest import INPUT_NAME, Artifact
 
-_CHUNK = 64  # poses whose activations stay in a core's cache
+# Poses at a time. INT8 weights fit in a core's cache beside a few poses; FP32 ones do not, so more share each read.
+_CHUNK, _INT8_CHUNK = 64, 16
 _MIN_CHUNK = 4  # below this, waking another thread costs more than it saves
 
 
@@ -20,7 +21,7 @@ class OnnxRunner:
 
     device = "cpu"
 
-    def __init__(self, graph: bytes, threads: int | None = None, optimise: bool = True) -> None:
+    def __init__(self, graph: bytes, threads: int | None = None, optimise: bool = True, chunk: int = _CHUNK) -> None:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = 1
         options.log_severity_level = 3
@@ -29,11 +30,11 @@ class OnnxRunner:
         if not optimise:
             options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         self._session = onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
-        self._threads = threads or usable_cores()
+        self._threads, self._chunk = threads or usable_cores(), chunk
 
     def run(self, inputs: np.ndarray) -> np.ndarray:
         count = len(inputs)
-        chunk = min(_CHUNK, max(_MIN_CHUNK, -(-count // self._threads)))
+        chunk = min(self._chunk, max(_MIN_CHUNK, -(-count // self._threads)))
         if count <= chunk:
             return self._session.run(None, {INPUT_NAME: inputs})[0]
         poses = np.empty((*inputs.shape[:2], 3), np.float32)
@@ -63,4 +64,4 @@ def _pool(pid: int) -> ThreadPoolExecutor:
 
 
 def open_runner(bundle: Bundle, artifact: Artifact, threads: int | None) -> OnnxRunner:
-    return OnnxRunner(bundle.files[artifact.file], threads)
+    return OnnxRunner(bundle.files[artifact.file], threads, chunk=_INT8_CHUNK if artifact.precision == "int8" else _CHUNK)

@@ -10,6 +10,7 @@ from graformer_deploy.bundle import Bundle, graph_name
 from graformer_deploy.errors import CheckError, GraformerError, InputError, UnavailableError, first_line
 from graformer_deploy.manifest import Artifact, Precision, gpu_precisions
 from graformer_deploy.metrics import joint_errors_mm
+from graformer_deploy.runtime.torchscript import torch_device
 
 # Each backend's module in this package. It has `open_runner(bundle, artifact, threads)`.
 BACKENDS = {
@@ -57,6 +58,14 @@ def required_artifacts(bundle: Bundle, backend: str) -> list[Artifact]:
         return artifacts
     reason = bundle.manifest.skipped.get(backend, f"compile it with --target {backend}")
     raise UnavailableError(f"the bundle holds nothing for {backend}: {reason}")
+
+
+def worth_running(bundle: Bundle, backend: str) -> list[Artifact]:
+    """`required_artifacts`, less TorchScript's other precision: a CPU is some 30 times slower in FP16."""
+    artifacts = required_artifacts(bundle, backend)
+    if backend != "torchscript":
+        return artifacts
+    return [min(artifacts, key=lambda artifact: (artifact.precision == "fp32") != (torch_device() == "cpu"))]
 
 
 def start(bundle: Bundle, artifact: Artifact, threads: int | None = None) -> Runner:

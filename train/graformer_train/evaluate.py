@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from msgspec import Struct
 
-from graformer_deploy.export.onnx import export_graph
+from graformer_deploy.export.onnx import Graphs
 from graformer_deploy.frontend import Frontend
 from graformer_deploy.metrics import aligned_errors_mm, auc, joint_errors_mm, pck
 from graformer_deploy.model.checkpoint import Checkpoint
@@ -43,7 +43,7 @@ def evaluate(checkpoint: Checkpoint, dataset: str, path: Path | None, as_lifted:
     if torch.cuda.is_available() or len(examples.inputs) < _WORTH_EXPORTING:
         predicted = examples.predict(folded.to("cuda" if torch.cuda.is_available() else "cpu").run)
     else:
-        predicted = examples.predict(OnnxRunner(export_graph(folded, folded.joints).SerializeToString()).run)
+        predicted = examples.predict(OnnxRunner(Graphs(folded).of(folded).SerializeToString()).run)
     true = examples.poses.positions_for(network.skeleton)
     errors, aligned = joint_errors_mm(predicted, true), aligned_errors_mm(predicted, true)
 
