@@ -76,7 +76,9 @@ def bench(
 ) -> Report:
     """`seconds` is the time spent on each backend at each batch."""
     if not all(1 <= batch <= MAX_BATCH for batch in batches) or not 0 < seconds < np.inf:
-        raise InputError(f"got batches {list(batches)} for {seconds} s; expected 1 to {MAX_BATCH:,} and a positive time")
+        raise InputError(
+            f"got batches {list(batches)} for {seconds} s; expected 1 to {MAX_BATCH:,} and a positive time"
+        )
     subjects, not_run = bundle_subjects(bundle, backend, threads)
     pool = synthetic_inputs(bundle.frontend, 4096, seed=3)
     results = [timing for batch in batches for timing in measure(subjects, pool, batch, seconds)]

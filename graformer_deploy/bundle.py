@@ -93,7 +93,8 @@ def _read(path: Path) -> Bundle:
         if sha256(files[name]) != digest:
             raise damaged(f"{name} does not match its SHA-256")
     needed = [CHECKPOINT, PROBE_INPUTS, PROBE_OUTPUTS, graph_name("fp32"), graph_name(manifest.precision)]
-    needed += [part.file for artifact in manifest.artifacts for part in (artifact, *artifact.kernels)]
+    for artifact in manifest.artifacts:
+        needed += [artifact.file, *(kernel.file for kernel in artifact.kernels)]
     if unlisted := [name for name in needed if name not in files]:
         raise damaged(f"its manifest has no SHA-256 for {unlisted[0]!r}, or names a file outside the bundle")
     if content(SEAL) != _seal(text):

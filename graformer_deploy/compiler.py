@@ -151,7 +151,7 @@ def build(model: str | Path, options: Options, progress: Callable[[str], object]
         int8=job.int8[1] if job.int8 else None,
         layouts={name: matrix.tolist() for name, matrix in frontend.layouts.items()},
     )
-    bundle, gpu_ms = Bundle(manifest, job.files), {}
+    bundle, gpu_ms = Bundle(manifest, job.files), dict[str, float]()
     on_probes = Outputs(bundle, probes), expected
     on_held_out = None if held_out is None else (Outputs(bundle, held_out), network.run(held_out))
     for target in TARGETS:
@@ -222,6 +222,6 @@ def _verify(
     if not artifact.mean_drift_mm <= artifact.budget_mm:
         size = f"drifts {artifact.mean_drift_mm:.3g} mm" if np.isfinite(drift).all() else "overflows"
         raise CheckError(
-            f"{artifact.file} {size}{'' if runner else ' in simulation'}, over the budget of {artifact.budget_mm:g} mm; "
-            "raise --max-drift-mm or use a finer precision. Nothing was written"
+            f"{artifact.file} {size}{'' if runner else ' in simulation'}, "
+            f"over the budget of {artifact.budget_mm:g} mm; raise --max-drift-mm or use a finer precision. Nothing was written"
         )

@@ -90,11 +90,15 @@ def check(
                 raise
             not_run[name] = str(error)
     reference_name, reference = _reference(bundle, examples.inputs)
-    base = None if true is None else (joint_errors_mm(reference, true).mean(), aligned_errors_mm(reference, true).mean())
+    base = (
+        None if true is None else (joint_errors_mm(reference, true).mean(), aligned_errors_mm(reference, true).mean())
+    )
 
     def worst(errors_mm: np.ndarray) -> dict[str, float]:
         means = errors_mm.mean(axis=0)
-        return {manifest.skeleton.joint_names[joint]: float(means[joint]) for joint in np.argsort(-means)[:_WORST_JOINTS]}
+        return {
+            manifest.skeleton.joint_names[joint]: float(means[joint]) for joint in np.argsort(-means)[:_WORST_JOINTS]
+        }
 
     def judge(artifact: Artifact, poses: np.ndarray, device: str | None) -> Result:
         drift = joint_errors_mm(poses, reference)
@@ -102,7 +106,15 @@ def check(
         limit = budget_mm if budget_mm is not None else limit
         name, mean = str(artifact.backend) if device else "simulated", float(drift.mean())
         result = Result(
-            name, artifact.precision, device, artifact.file, mean, float(drift.max()), limit, mean <= limit, worst(drift)
+            name,
+            artifact.precision,
+            device,
+            artifact.file,
+            mean,
+            float(drift.max()),
+            limit,
+            mean <= limit,
+            worst(drift),
         )
         if true is not None and base is not None and np.isfinite(mean):
             errors, aligned = joint_errors_mm(poses, true), aligned_errors_mm(poses, true)
@@ -113,7 +125,9 @@ def check(
 
     results = [judge(artifact, runner.run(examples.inputs), runner.device) for artifact, runner in runners]
     if find_spec("onnx"):
-        stand_ins = [artifact for name in ("fused", "tensorrt") if name in not_run for artifact in artifacts_for(bundle, name)]
+        stand_ins = [
+            artifact for name in ("fused", "tensorrt") if name in not_run for artifact in artifacts_for(bundle, name)
+        ]
         results += [judge(a, outputs.simulated(a), None) for a in stand_ins if a.precision != "fp32"]
     return Report(
         examples.poses.name,

@@ -45,13 +45,17 @@ def read_poses(path: Path, skeleton: Skeleton, hints: Hints | None = None) -> Po
 
 
 def _pose_set(path: Path, found: Detections) -> PoseSet:
-    return PoseSet(path.name, found.points, found.layout, found.scores, None, found.image_size, found.focal_px, found.side)
+    return PoseSet(
+        path.name, found.points, found.layout, found.scores, None, found.image_size, found.focal_px, found.side
+    )
 
 
 def _positions(values: np.ndarray) -> np.ndarray:
     positions = numbers(values, "positions_m", np.float32)
     if positions.ndim != 3 or positions.shape[2] != 3 or not positions.size:
-        raise InputError(f"positions_m has shape {positions.shape}; expected (poses, joints, 3), with at least one pose")
+        raise InputError(
+            f"positions_m has shape {positions.shape}; expected (poses, joints, 3), with at least one pose"
+        )
     if not (finite := np.isfinite(positions).all(axis=(1, 2))).all():
         raise InputError(f"positions_m holds NaN or infinity, first in row {finite.argmin()}; remove those rows")
     if (extent := np.median(np.ptp(positions[:1000], axis=1).max(axis=1))) > _MAX_EXTENT_M:

@@ -30,7 +30,9 @@ def export_repository(
     if not re.fullmatch(r"\w[\w.-]*", name, re.ASCII):
         raise InputError(f"the model's name is {name!r}; expected letters, digits, '_', '.' and '-'")
     if backend not in _PLATFORMS or delay_us < 0:
-        raise InputError(f"got {backend} and {delay_us} µs; expected {' or '.join(_PLATFORMS)} and a delay of 0 or more")
+        raise InputError(
+            f"got {backend} and {delay_us} µs; expected {' or '.join(_PLATFORMS)} and a delay of 0 or more"
+        )
     if (model := out / name).exists():
         raise InputError(f"{model} exists and is left alone; remove it, or choose another --name or --out")
     manifest, (platform, file) = bundle.manifest, _PLATFORMS[backend]

@@ -37,7 +37,9 @@ def hints(layout: str | None, image_size: str | None, focal_px: float | None, si
     size = re.fullmatch(r"(\d{1,9})\s*[x\N{MULTIPLICATION SIGN},]\s*(\d{1,9})", (image_size or "").strip().lower())
     if image_size is not None and size is None:
         raise InputError(f"the image size is {image_size!r}; expected WxH, such as 1920x1080")
-    return Hints(layout and layout.lower(), (int(size[1]), int(size[2])) if size else None, focal_px, side and side.lower())
+    return Hints(
+        layout and layout.lower(), (int(size[1]), int(size[2])) if size else None, focal_px, side and side.lower()
+    )
 
 
 def one_backend(name: str | None) -> str | None:

@@ -53,7 +53,10 @@ def check(
         first = report.results[0]
         for title, joints in (("error", first.worst_joints), ("drift", first.worst_drift_joints)):
             if joints:
-                print(f"Worst joints by {title} ({first.artifact}):", ", ".join(f"{j} {mm:.3g}" for j, mm in joints.items()))
+                print(
+                    f"Worst joints by {title} ({first.artifact}):",
+                    ", ".join(f"{j} {mm:.3g}" for j, mm in joints.items()),
+                )
         _print_not_run(report.not_run)
     if over := [result for result in report.results if not result.passed]:
         raise CheckError(f"{over[0].artifact} drifts {over[0].mean_drift_mm:.3g} mm, over {over[0].budget_mm:.3g} mm")

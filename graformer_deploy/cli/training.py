@@ -45,14 +45,14 @@ def train(
     json: o.Json = False,
 ) -> None:
     """Train or fine-tune a model."""
-    from rich.console import Console
-    from rich.progress import MofNCompleteColumn, Progress
-
-    from graformer_deploy.model.load import load_model
     from graformer_train import loop
     from graformer_train.data import load_training_data
     from graformer_train.recipes import for_checkpoint, make_recipe
     from graformer_train.run_directory import BEST, LAST, Record
+    from rich.console import Console
+    from rich.progress import MofNCompleteColumn, Progress
+
+    from graformer_deploy.model.load import load_model
 
     if wrong := [text for text in change or () if "=" not in text]:
         raise InputError(f"--set got {wrong[0]!r}; expected KEY=VALUE")
@@ -98,8 +98,9 @@ def eval(
 ) -> None:
     """Score a model by action or scene, beside the paper."""
     with working("scoring"):
-        from graformer_deploy.model.load import load_model
         from graformer_train.evaluate import evaluate
+
+        from graformer_deploy.model.load import load_model
 
         checkpoint = load_model(model, ImportOptions(heads, skeleton, units, normalisation, pose_radius))
         scores = evaluate(checkpoint, str(dataset), data, lift)
@@ -134,10 +135,11 @@ def plot(
 ) -> None:
     """Draw predictions, the learned adjacency, the Chebyshev basis or training curves."""
     with working("drawing"):
+        from graformer_train import figures
+
         from graformer_deploy.keypoints.writers import check_suffix
         from graformer_deploy.model.load import load_model
         from graformer_deploy.plot import save_figure
-        from graformer_train import figures
 
         if kind not in ("predictions", "adjacency", "basis", "curves"):
             raise InputError(f"there is no plot {kind!r}; expected predictions, adjacency, basis or curves")

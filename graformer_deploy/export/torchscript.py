@@ -29,7 +29,9 @@ def write(job: Job) -> list[Artifact]:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", ".*torch.jit.*")  # deprecated, and still what LibTorch loads
             example = torch.tensor(job.example[:2])
-            made = torch.jit.script(module) if form == "scripted" else torch.jit.trace(module, example, check_trace=False)
+            made = (
+                torch.jit.script(module) if form == "scripted" else torch.jit.trace(module, example, check_trace=False)
+            )
             job.files[name] = serialise(made)
         artifacts.append(Artifact("torchscript", "torchscript", precision, name, f"torch {torch.__version__}"))
     return artifacts

@@ -1,7 +1,7 @@
 """What every reader gives: the people in a file, a row for each person in each frame."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import PurePosixPath
 from typing import Any
@@ -66,7 +66,9 @@ def stack(rows: Sequence[Any], *shape: int) -> np.ndarray:
         return np.array(rows, np.float32).reshape(len(rows), *shape)
     except (ValueError, TypeError):
         sizes = sorted({np.size(np.array(row, object)) for row in rows})
-        raise InputError(f"expected the same numeric keypoints for each person, got lists of {sizes[:4]} values") from None
+        raise InputError(
+            f"expected the same numeric keypoints for each person, got lists of {sizes[:4]} values"
+        ) from None
 
 
 def whole_numbers(values: Any, name: str) -> np.ndarray:
@@ -117,7 +119,7 @@ def number_tracks(labels: Sequence[Any]) -> dict[str, Any]:
         return {"track": np.array([numbers.get(label, -1) for label in ids]), "track_names": names}
 
 
-def read_sides(labels: Sequence[Any]) -> np.ndarray:
+def read_sides(labels: Iterable[Any]) -> np.ndarray:
     """`left`, `right`, or empty where it is not given."""
     words = {"left": "left", "l": "left", "right": "right", "r": "right", "": ""}
     try:

@@ -38,7 +38,9 @@ def lift_all(lifter: Lifter, found: Detections, min_score: float | None = None) 
             roots.append(lifter.locate(poses[-1], part.points, *camera))
         shapes.append(outlines(part.points.astype(float), present_points(part.points, part.scores, min_score)))
     track = complete_tracks(found.frame, found.track, found.side, np.concatenate(shapes))
-    return Lifted(found, track, lifter.frontend.skeleton, np.concatenate(poses), np.concatenate(roots) if roots else None)
+    return Lifted(
+        found, track, lifter.frontend.skeleton, np.concatenate(poses), np.concatenate(roots) if roots else None
+    )
 
 
 def smoothed(lifted: Lifted, fps: float) -> Lifted:

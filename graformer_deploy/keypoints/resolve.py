@@ -74,7 +74,9 @@ def _only_layout(found: Detections, known: dict[str, tuple[str, ...]]) -> str:
         return fitting[0]
     if fitting := fitting or [name for name in known if len(known[name]) == count]:
         cause = f"the joint names ({', '.join(found.point_names[:3])}, ...) are unknown" if found.point_names else ""
-        raise InputError(f"{cause or f'{count} points do not tell the joint order'}; add --layout {' or '.join(fitting)}")
+        raise InputError(
+            f"{cause or f'{count} points do not tell the joint order'}; add --layout {' or '.join(fitting)}"
+        )
     sizes = ", ".join(f"{name} ({len(names)})" for name, names in known.items())
     raise InputError(f"no layout has its {count} points; name them like left_shoulder, or use one of: {sizes}")
 
@@ -115,7 +117,8 @@ def _with_sides(found: Detections, asked: str | None) -> Detections:
     side = np.full(len(found), "") if found.side is None else found.side
     if asked is None and ((side == "") & np.isfinite(found.points).any(axis=(1, 2))).any():
         raise InputError("it does not say which hands are left and which right; add --side left or --side right")
-    found = replace(found, side=np.where(side == "", asked or "right", side), empty_frames=found.all_frames.tolist())
-    if asked and not (found.side == asked).any():
+    side = np.where(side == "", asked or "right", side)
+    found = replace(found, side=side, empty_frames=found.all_frames.tolist())
+    if asked and asked not in side:
         raise InputError(f"it holds no {asked} hand; leave out --side")
-    return found[found.side == asked] if asked else found
+    return found[side == asked] if asked else found

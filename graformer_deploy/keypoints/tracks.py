@@ -3,6 +3,7 @@
 import math
 from bisect import bisect
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -53,9 +54,7 @@ class Tracker:
         """The same from `outlines`, in plain Python: NumPy's overhead would be most of the time for a few people."""
         self._frame = frame
         tracks = self._tracks = [track for track in self._tracks if frame - track.frame <= self._max_gap]
-        ahead = sorted(
-            (t.x + t.vx * (gap := frame - t.frame), t.y + t.vy * gap, gap, n) for n, t in enumerate(tracks)
-        )
+        ahead = sorted((t.x + t.vx * (gap := frame - t.frame), t.y + t.vy * gap, gap, n) for n, t in enumerate(tracks))
         pairs = []
         for person, (x, y, radius) in enumerate(people):
             middle = bisect(ahead, (x,))
@@ -81,11 +80,13 @@ class Tracker:
 def frame_slices(frame: np.ndarray) -> list[slice]:
     """The rows of each frame, given rows sorted by frame."""
     bounds = [0, *(np.flatnonzero(np.diff(frame)) + 1).tolist(), len(frame)]
-    return [slice(start, end) for start, end in zip(bounds, bounds[1:], strict=False) if end > start]
+    return [slice(start, end) for start, end in pairwise(bounds) if end > start]
 
 
-def complete_tracks(frame: np.ndarray, track: np.ndarray | None, side: np.ndarray | None, shapes: np.ndarray) -> np.ndarray:
-    """The file's ids, with those it lacks linked. Ids that repeat within a frame are a placeholder, and count as none."""
+def complete_tracks(
+    frame: np.ndarray, track: np.ndarray | None, side: np.ndarray | None, shapes: np.ndarray
+) -> np.ndarray:
+    """The file's ids, with those it lacks linked. An id that repeats within a frame is a placeholder, not an id."""
     track = np.full(len(frame), -1) if track is None else track.copy()
     left = np.zeros(len(frame), bool) if side is None else side == "left"
     keys = np.column_stack([frame, track, left])[track >= 0]

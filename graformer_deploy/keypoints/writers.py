@@ -76,7 +76,9 @@ def _write_json(lifted: Lifted, path: Path) -> None:
 def as_text(text: str) -> str:
     """A leading apostrophe keeps a spreadsheet from running a name as a formula, or reading it as a number or date."""
     risky = text.lstrip()[:1] in tuple("=+-@'") or text[:1] in ("\t", "\r") or text.lower() in ("true", "false")
-    return f"'{text}" if risky or (text[:1].isdigit() and not any(c.isalpha() and c not in "eE" for c in text)) else text
+    return (
+        f"'{text}" if risky or (text[:1].isdigit() and not any(c.isalpha() and c not in "eE" for c in text)) else text
+    )
 
 
 def _write_csv(lifted: Lifted, path: Path) -> None:

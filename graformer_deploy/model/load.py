@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from graformer_deploy.builtin import BUILTIN_MODELS, model_path
-from graformer_deploy.errors import InputError
 from graformer_deploy.bundle import read_bundle
+from graformer_deploy.errors import InputError
 from graformer_deploy.model.checkpoint import Checkpoint, network_in, read_checkpoint
 from graformer_deploy.model.official import read_official
 from graformer_deploy.model.options import ImportOptions
@@ -20,7 +20,9 @@ def load_model(model: str | Path, options: ImportOptions | None = None) -> Check
             if file.read(9)[8:] != b"{":  # safetensors begins with a length, then JSON
                 return read_official(path, options)
     if options != ImportOptions():
-        raise InputError(f"{model} stores its own skeleton, heads and normalisation; those flags are for official files")
+        raise InputError(
+            f"{model} stores its own skeleton, heads and normalisation; those flags are for official files"
+        )
     if path.is_file():
         return read_checkpoint(path)
     bundle = read_bundle(path)

@@ -97,7 +97,7 @@ class GraFormer(nn.Module):
         self.layers = nn.ModuleList(self._layer(kind) for kind in config.layers)
         self.output = graph_conv(config.width, 3, skeleton, config)
         with torch.no_grad():
-            self.output.weight /= 10  # start near the size of a pose in metres
+            self.output.weight.div_(10)  # start near the size of a pose in metres
 
     def _layer(self, kind: str) -> nn.Module:
         if kind == "attention":

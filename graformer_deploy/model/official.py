@@ -127,8 +127,8 @@ def _convert_conventions(network: GraFormer, options: ImportOptions, assumed: li
     if options.units not in (None, "m", "mm"):
         raise InputError(f"units are {options.units!r}; expected m or mm")
     if options.units == "mm":
-        network.output.weight /= 1000
-        network.output.bias /= 1000
+        network.output.weight.div_(1000)
+        network.output.bias.div_(1000)
     if options.normalisation not in (None, "image"):
         size = re.fullmatch(r"pixels:([1-9]\d*)x([1-9]\d*)", options.normalisation or "")
         if size is None:
@@ -136,6 +136,6 @@ def _convert_conventions(network: GraFormer, options: ImportOptions, assumed: li
         centre = torch.tensor([int(size[1]), int(size[2])]) / 2
         # The basis takes a constant to a constant, so the image's centre becomes part of the bias.
         network.input.bias.copy_(network.input(centre.expand(1, network.skeleton.joints, 2))[0, 0])
-        network.input.weight *= centre[0]
+        network.input.weight.mul_(centre[0])
     assumed += [] if options.units else ["outputs in metres (--units)"]
     assumed += [] if options.normalisation else ["whole-image normalisation (--normalisation)"]

@@ -86,11 +86,10 @@ def build_engine(graph: bytes, max_batch: int) -> bytes:
         config.add_optimization_profile(profile)
 
         timings = cache_dir() / "timings" / sha256(library.platform.encode())[:16]
-        saved = config.create_timing_cache(timings.read_bytes()) if timings.is_file() else None
-        timing_cache = saved
-        if saved is None or not config.set_timing_cache(saved, False):
-            timing_cache = config.create_timing_cache(b"")
-            config.set_timing_cache(timing_cache, False)
+        for saved in (timings.read_bytes() if timings.is_file() else b"", b""):  # a new one, if that is refused
+            timing_cache = config.create_timing_cache(saved)
+            if timing_cache is not None and config.set_timing_cache(timing_cache, False):
+                break
         plan = builder.build_serialized_network(network, config)
         if plan is None:
             raise UnavailableError(f"{library.version} could not build the engine: {library.logger.last_error}")

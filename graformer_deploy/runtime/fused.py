@@ -32,7 +32,9 @@ class FusedLauncher:
         self._kernels = kernels_for(kernels, self._gpu.arch)
         if not self._kernels:
             built, here = ", ".join(sorted({f"sm_{kernel.arch}" for kernel in kernels})), f"sm_{self._gpu.arch}"
-            raise UnavailableError(f"the fused kernel is for {built} and this GPU is {here}; compile with --arch {here}")
+            raise UnavailableError(
+                f"the fused kernel is for {built} and this GPU is {here}; compile with --arch {here}"
+            )
         self._loaded = {}
         with self._gpu:
             base = self._gpu.allocate(self, len(constants))

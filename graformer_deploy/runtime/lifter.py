@@ -72,7 +72,9 @@ class Lifter:
         """
         if not isinstance(x, np.ndarray) and on_gpu(x):
             if not isinstance(self.runner, GpuRunner):
-                raise InputError(f"the input is on a GPU, which needs the fused or tensorrt backend, not {self.backend}")
+                raise InputError(
+                    f"the input is on a GPU, which needs the fused or tensorrt backend, not {self.backend}"
+                )
             return self.runner.run_on_device(x, out)
         if out is not None:
             raise InputError("out= is for GPU arrays; leave it out for arrays on the host")

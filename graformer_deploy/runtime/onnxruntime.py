@@ -64,4 +64,6 @@ def _pool(pid: int) -> ThreadPoolExecutor:
 
 
 def open_runner(bundle: Bundle, artifact: Artifact, threads: int | None) -> OnnxRunner:
-    return OnnxRunner(bundle.files[artifact.file], threads, chunk=_INT8_CHUNK if artifact.precision == "int8" else _CHUNK)
+    return OnnxRunner(
+        bundle.files[artifact.file], threads, chunk=_INT8_CHUNK if artifact.precision == "int8" else _CHUNK
+    )

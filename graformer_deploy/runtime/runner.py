@@ -47,7 +47,9 @@ def artifacts_for(bundle: Bundle, backend: str) -> list[Artifact]:
             by_precision.setdefault(artifact.precision, artifact)
     if backend == "tensorrt":  # an engine can be built here from any portable graph
         for graph in bundle.manifest.artifacts:
-            if graph.file == graph_name(graph.precision) and graph.precision in gpu_precisions(bundle.manifest.precision):
+            if graph.file == graph_name(graph.precision) and graph.precision in gpu_precisions(
+                bundle.manifest.precision
+            ):
                 by_precision.setdefault(graph.precision, replace(graph, target=backend, backend=backend))
     return sorted(by_precision.values(), key=lambda artifact: artifact.precision != bundle.manifest.precision)
 

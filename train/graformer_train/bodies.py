@@ -92,8 +92,7 @@ def vary(poses: Tensor, others: Tensor, skeleton: Skeleton, draws: Draws) -> Ten
     shifts[:, [joint for joint, part in enumerate(parts) if part in ("shoulder", "elbow", "wrist")]] = shifts[
         :, names.index("left_shoulder"), None
     ].clone()
-    varied = varied + (shifts * (0.3 + 0.7 * foreign)[..., None]) @ torso_axes(varied, skeleton)
-    return varied
+    return varied + (shifts * (0.3 + 0.7 * foreign)[..., None]) @ torso_axes(varied, skeleton)
 
 
 def coco_points(poses: Tensor, skeleton: Skeleton, point_names: tuple[str, ...], draws: Draws) -> Tensor:

@@ -76,7 +76,7 @@ def prepare(
     motion = training.keypoints_px is None
     if kind == "image" and (motion or training.image_size is None):
         lacks = "2D points" if motion else "image size"
-        raise InputError(f"{training.name} has no {lacks}, which whole-image training needs; use a per-person recipe or model, such as body")
+        raise InputError(f"{training.name} has no {lacks}, which whole-image training needs; use --recipe body")
     if inherited is not None and inherited.kind == kind:
         frontend = Frontend.of(skeleton, inherited)
     elif kind == "person":

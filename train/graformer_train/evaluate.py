@@ -53,7 +53,9 @@ def evaluate(checkpoint: Checkpoint, dataset: str, path: Path | None, as_lifted:
     groups = examples.poses.groups
     members = {} if groups is None else {str(name): groups == name for name in np.unique(groups)}
     table = [(name, int(rows.sum()), figures(rows)) for name, rows in members.items()]
-    overall = np.mean([row[2] for row in table], axis=0).tolist() if dataset.startswith("h36m") else figures(slice(None))
+    overall = (
+        np.mean([row[2] for row in table], axis=0).tolist() if dataset.startswith("h36m") else figures(slice(None))
+    )
     return [
         Score(name, count, mpjpe, p_mpjpe, correct, area, paper_figures(dataset, name, network.config))
         for name, count, (mpjpe, p_mpjpe, correct, area) in [*table, ("all", len(errors), overall)]

@@ -1,6 +1,6 @@
 """Fit the mixture of Gaussians that generates synthetic bodies.
 
-    python -m graformer_train.pose_mixture MOTION.npz graformer_deploy/assets/body_mixture.npz
+python -m graformer_train.pose_mixture MOTION.npz graformer_deploy/assets/body_mixture.npz
 """
 
 import sys

@@ -154,7 +154,7 @@ def _long(rows: Iterator[Row], header: list[str], plain: list[str]) -> Detection
     # Where the other columns do not tell two people apart, a point's second row starts the second person.
     people: dict[tuple, int] = {}
     repeats: dict[tuple, int] = {}
-    firsts, person = [], np.empty(len(labels), np.int64)
+    firsts, person = list[int](), np.empty(len(labels), np.int64)
     for row, key in enumerate(zip(labels, *table.texts.values(), strict=True)):
         repeats[key] = repeat = repeats.get(key, -1) + 1
         person[row] = people.setdefault((repeat, *key[1:]), len(people))
@@ -189,7 +189,10 @@ def _deeplabcut(rows: Iterator[Row]) -> Detections:
             break
     if not {"bodyparts", "coords"} <= set(header):
         raise InputError("it starts like DeepLabCut's CSV, but lacks the bodyparts or the coords row")
-    axes = [["x", "y", "likelihood"].index(c) if c in ("x", "y", "likelihood") else -1 for c in map(str.lower, header["coords"])]
+    axes = [
+        ["x", "y", "likelihood"].index(c) if c in ("x", "y", "likelihood") else -1
+        for c in map(str.lower, header["coords"])
+    ]
     numeric = [column for column, axis in enumerate(axes) if axis >= 0]
     owners = header.get("individuals", [""] * len(axes))
     people, names = (list(dict.fromkeys(row[column] for column in numeric)) for row in (owners, header["bodyparts"]))

@@ -9,7 +9,14 @@ import numpy as np
 
 from graformer_deploy.arrays import check_rows
 from graformer_deploy.errors import InputError
-from graformer_deploy.keypoints.detections import MAX_POSES, Detections, number_frames, number_tracks, split_scores, stack
+from graformer_deploy.keypoints.detections import (
+    MAX_POSES,
+    Detections,
+    number_frames,
+    number_tracks,
+    split_scores,
+    stack,
+)
 
 _COCO_FAMILY = ("coco17", "halpe26", "wholebody133", "halpe136", "hand21")
 _OPENPOSE = ("coco18", "body25", "body25b", "hand21")
@@ -48,9 +55,10 @@ def read_json(paths: list[Path], hands: bool) -> Detections:
     if len(paths) == 1 and "instance_info" in record:
         info = record["instance_info"]
         timed = bool(info) and "instances" in info[0]
-        return _mmpose(*_by_frame_id(info) if timed else ([info], [0]), meta=record.get("meta_info") or {})
+        frames, labels = _by_frame_id(info) if timed else ([info], [0])
+        return _mmpose(frames, labels, record.get("meta_info") or {})
     if len(paths) == 1 and "instances" in record:
-        return _mmpose(*_by_frame_id(first if isinstance(first, list) else [first]), meta={})
+        return _mmpose(*_by_frame_id(first if isinstance(first, list) else [record]), meta={})
     names = [path.name for path in paths]
     if "people" in record:
         return _openpose([document["people"] for document in documents], names, hands)
@@ -61,7 +69,7 @@ def read_json(paths: list[Path], hands: bool) -> Detections:
     if isinstance(record.get("keypoints"), dict):
         return _ultralytics(documents, names)
     raise InputError(
-        f"its records have the keys {list(record)[:5]}; expected MMPose, AlphaPose, COCO results, OpenPose or Ultralytics"
+        f"it has the keys {list(record)[:5]}; expected MMPose, AlphaPose, COCO results, OpenPose or Ultralytics"
     )
 
 

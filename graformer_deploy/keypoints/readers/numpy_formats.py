@@ -34,7 +34,7 @@ def from_arrays(arrays: dict[str, np.ndarray]) -> Detections:
             raise InputError(f"{name} has shape {array.shape}; expected {(count, *shape)}")
         return np.broadcast_to(array if array.shape == shape else array.reshape(count, *shape), (count, *shape))
 
-    fields = split_scores(values) | {"frame": rows // people, "track": rows % people}
+    fields: dict = split_scores(values) | {"frame": rows // people, "track": rows % people}
     if name := next((name for name in _SCORE_KEYS if name in arrays), None):
         fields["scores"] = numbers(each(name, values.shape[1]), name, np.float32)
     if "frame" in arrays:
@@ -57,11 +57,15 @@ def from_arrays(arrays: dict[str, np.ndarray]) -> Detections:
 def _videopose3d(videos: dict, metadata: dict) -> Detections:
     """Each video becomes a track named after it, with frames from 0."""
     if not all("custom" in actions for actions in videos.values()):
-        raise InputError("it is a VideoPose3D data set, not a custom video; read it with `gfdeploy eval --dataset h36m`")
+        raise InputError(
+            "it is a VideoPose3D data set, not a custom video; read it with `gfdeploy eval --dataset h36m`"
+        )
     clips = {name: numbers(actions["custom"][0], name, np.float32) for name, actions in videos.items()}
     lengths = [len(clip) for clip in clips.values()]
     sizes = [[metadata["video_metadata"][name][side] for side in "wh"] for name in clips]
-    found = from_arrays({"keypoints_px": np.concatenate(list(clips.values())), "image_size": np.repeat(sizes, lengths, 0)})
+    found = from_arrays(
+        {"keypoints_px": np.concatenate(list(clips.values())), "image_size": np.repeat(sizes, lengths, 0)}
+    )
     return replace(
         found,
         format="VideoPose3D",

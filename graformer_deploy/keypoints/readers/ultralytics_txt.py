@@ -28,12 +28,10 @@ def read_labels(paths: list[Path]) -> Detections:
         for place, line in enumerate(path.read_text(encoding="utf-8-sig").splitlines(), 1):
             if not (cells := line.split()):
                 continue
-            try:
-                points, values = _shape(len(cells)) or ()
-                row = np.array(cells[_BOX:], np.float64)
-            except ValueError:
-                expected = "class, box and 17 or 21 points, all numbers"
-                raise InputError(f"{path.name} line {place} has {len(cells)} values; expected {expected}") from None
+            if (shape := _shape(len(cells))) is None:
+                expected = "a class, a box and 17 or 21 points"
+                raise InputError(f"{path.name} line {place} has {len(cells)} values; expected {expected}")
+            (points, values), row = shape, np.array(cells[_BOX:], np.float64)
             extras = row[points * values :]
             rows.append(row[: points * values].reshape(points, values))
             frame.append(number)

@@ -66,7 +66,7 @@ def borrow(array: Any, stream: int | None) -> Borrowed:
         float32, strides = interface["typestr"] == "<f4", interface.get("strides")
     shape = borrowed.shape
     gaps = (size > 1 and strides[n] != 4 * math.prod(shape[n + 1 :]) for n, size in enumerate(shape) if strides)
-    if not float32 or (math.prod(shape) and any(gaps)):
+    if not float32 or (0 not in shape and any(gaps)):
         raise InputError("a GPU array must be float32 and contiguous; convert it first")
     return borrowed
 

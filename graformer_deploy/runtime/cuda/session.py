@@ -39,11 +39,13 @@ class _Buffer:
         cuda, gpu = api(), current_gpu()
         self.pose_bytes = 4 * joints * coordinates
         size = batch * self.pose_bytes
-        self.host = gpu.own(self, checked(cuda.cuMemHostAlloc(size, cuda.CU_MEMHOSTALLOC_DEVICEMAP)), cuda.cuMemFreeHost)
+        self.host = gpu.own(
+            self, checked(cuda.cuMemHostAlloc(size, cuda.CU_MEMHOSTALLOC_DEVICEMAP)), cuda.cuMemFreeHost
+        )
         self.mapped = int(checked(cuda.cuMemHostGetDevicePointer(self.host, 0)))
         self.device = gpu.allocate(self, size)
-        memory = (ctypes.c_char * size).from_address(int(self.host))
-        self.array = np.frombuffer(memory, np.float32).reshape(batch, joints, coordinates)
+        memory = (ctypes.c_float * (size // 4)).from_address(int(self.host))
+        self.array = np.ctypeslib.as_array(memory).reshape(batch, joints, coordinates)
         self.array[:] = 0  # a bucket also runs the rows past the batch
         checked(cuda.cuMemsetD8(self.device, 0, size))
 

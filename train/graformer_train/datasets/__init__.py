@@ -31,8 +31,8 @@ def read_dataset(name: str, path: Path | None, split: Split, skeleton: Skeleton)
     """A plain npz has no splits, and is read whole."""
     if name == "generated-hands":
         count, seed = _GENERATED[split]
-        poses = generate_hands(count, np.random.default_rng(seed)).astype(np.float32)
-        return PoseSet("generated hands", positions_m=poses, side=np.full(count, "right"))
+        generated = generate_hands(count, np.random.default_rng(seed)).astype(np.float32)
+        return PoseSet("generated hands", positions_m=generated, side=np.full(count, "right"))
     if name != "npz" and name not in _READERS:
         raise InputError(f"there is no data set {name!r}; expected one of: npz, {', '.join(_READERS)}, generated-hands")
     if path is None:

@@ -50,7 +50,7 @@ def read(directory: Path, split: str, detections: str) -> PoseSet:
                         keypoints_px=np.asarray(pixels[:count, :, :2], np.float32),
                         layout="body16" if pixels.shape[1] == 16 else "h36m17",
                         positions_m=(joints - joints[:, :1]) @ rotations[camera].T,
-                        image_size=np.tile(np.float32(_IMAGE_SIZES[camera]), (count, 1)),
+                        image_size=np.tile(np.array(_IMAGE_SIZES[camera], np.float32), (count, 1)),
                         focal_px=np.full(count, _FOCALS_PX[camera], np.float32),
                         groups=np.full(count, action.split()[0]),
                     )

@@ -10,12 +10,16 @@ from graformer_deploy.unpickle import unpickle
 # FHAD stores the wrist, the five knuckles, then each finger's other three joints.
 _FHAD_ORDER = [0, *(joint for finger in range(5) for joint in (1 + finger, *range(6 + 3 * finger, 9 + 3 * finger)))]
 # Its colour camera, from the data set's calibration. Lengths are millimetres.
-FHAD_ROTATION = np.array([[0.999988, -0.004688, 0.000983], [0.004691, 0.999985, -0.002738], [-0.00097, 0.002743, 0.999996]])
+FHAD_ROTATION = np.array(
+    [[0.999988, -0.004688, 0.000983], [0.004691, 0.999985, -0.002738], [-0.00097, 0.002743, 0.999996]]
+)
 FHAD_SHIFT_MM, FHAD_FOCAL_PX, FHAD_CENTRE_PX = (25.7, 1.22, 3.902), 1395.749, (935.733, 540.681)
 _GANERATED_TEST_SETS = 11
 
 
-def _hands(name: str, pixels: object, positions_m: object, side: object, size: tuple[int, int], focal: float | None) -> PoseSet:
+def _hands(
+    name: str, pixels: object, positions_m: object, side: object, size: tuple[int, int], focal: float | None
+) -> PoseSet:
     points = np.array(pixels, np.float32).reshape(-1, 21, 2)
     count = len(points)
     poses = PoseSet(
@@ -50,7 +54,9 @@ def read_fhad(directory: Path, split: str) -> PoseSet:
         if name in ("Training", "Test"):
             section = name.lower()
         elif name and section.startswith(split) and (objects is None or (objects / name).is_dir()):
-            rows = (directory / "Hand_pose_annotation_v1" / name / "skeleton.txt").read_text(encoding="utf-8-sig").split()
+            rows = (
+                (directory / "Hand_pose_annotation_v1" / name / "skeleton.txt").read_text(encoding="utf-8-sig").split()
+            )
             sequences.append(np.array(rows, float).reshape(-1, 64)[:, 1:].reshape(-1, 21, 3)[:, _FHAD_ORDER])
     seen_mm = np.concatenate(sequences) @ FHAD_ROTATION.T + FHAD_SHIFT_MM
     pixels = seen_mm[..., :2] / seen_mm[..., 2:] * FHAD_FOCAL_PX + FHAD_CENTRE_PX
@@ -64,6 +70,8 @@ def read_ganerated(directory: Path, split: str) -> PoseSet:
     for folder in sets[-_GANERATED_TEST_SETS:] if split == "test" else sets[:-_GANERATED_TEST_SETS]:
         for path in sorted(folder.glob("*_joint2D.txt")):
             pixels.append(np.loadtxt(path, delimiter=","))
-            positions.append(np.loadtxt(path.with_name(path.name.replace("joint2D", "joint_pos_global")), delimiter=","))
+            positions.append(
+                np.loadtxt(path.with_name(path.name.replace("joint2D", "joint_pos_global")), delimiter=",")
+            )
     name = f"GANerated's {split} split (the last {_GANERATED_TEST_SETS} sets of data/noObject are the test)"
     return _hands(name, pixels, np.array(positions) / 1000, "left", (256, 256), None)

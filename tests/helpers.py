@@ -1,0 +1,81 @@
+import importlib.util
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+
+from graformer_deploy.camera import Normalisation
+from graformer_deploy.metrics import joint_errors_mm
+from graformer_deploy.model.checkpoint import Checkpoint
+from graformer_deploy.model.network import GraFormer
+from graformer_deploy.model.options import ImportOptions
+from graformer_deploy.runtime.cuda.driver import find_gpu
+
+ROOT = Path(__file__).parent.parent
+DATA = ROOT / "tests" / "data"
+SMALL = DATA / "small_random.pth.tar"
+HAND_OPTIONS = ImportOptions(units="m", normalisation="image")
+
+needs_gpu = pytest.mark.skipif(find_gpu() is None, reason="needs an NVIDIA GPU")
+needs_no_gpu = pytest.mark.skipif(find_gpu() is not None, reason="is about machines with no GPU")
+
+
+def unavailable(reason):
+    """CI installs everything, so there a missing tool is a failure and not a skip."""
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+
+def need(module):
+    if not importlib.util.find_spec(module):
+        unavailable(f"needs {module}")
+
+
+def shared(name):
+    path = ROOT.parent / "shared" / name
+    if not path.exists():
+        pytest.skip(f"needs ../shared/{name}")
+    return path
+
+
+def gfdeploy(*arguments, status=0, **options):
+    done = subprocess.run(
+        [sys.executable, "-m", "graformer_deploy", *map(str, arguments)], capture_output=True, text=True, **options
+    )
+    assert done.returncode == status, done.stderr
+    assert "Traceback" not in done.stderr
+    return done
+
+
+def report(*arguments, **options):
+    return json.loads(gfdeploy(*arguments, "--json", **options).stdout)
+
+
+def error_of(*arguments, status=2, **options):
+    done = gfdeploy(*arguments, status=status, **options)
+    assert 1 <= len(done.stderr.splitlines()) <= 2, done.stderr
+    return done.stderr
+
+
+def python(code, *arguments, **options):
+    done = subprocess.run([sys.executable, "-c", code, *map(str, arguments)], capture_output=True, text=True, **options)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def drift_mm(poses, expected):
+    return joint_errors_mm(poses, expected).mean()
+
+
+def random_checkpoint(config, skeleton, seed=0):
+    """Every parameter is moved, so that no fold can hide behind an identity or a zero."""
+    torch.manual_seed(seed)
+    network = GraFormer(config, skeleton).eval()
+    with torch.no_grad():
+        for name, parameter in network.named_parameters():
+            parameter += 0.05 * (torch.rand_like(parameter) if "adjacency" in name else torch.randn_like(parameter))
+        network.output.weight /= 10
+    return Checkpoint(network, Normalisation("person", 1.0))

@@ -1,0 +1,71 @@
+"""Against the outputs of the authors' implementation."""
+
+import numpy as np
+import pytest
+from helpers import DATA, HAND_OPTIONS, need, report, shared
+
+from graformer_deploy import compile
+from graformer_deploy.bundle import read_bundle
+from graformer_deploy.metrics import root_relative
+from graformer_deploy.model.config import PRESETS
+from graformer_deploy.model.fold import fold
+from graformer_deploy.model.load import load_model
+from graformer_deploy.model.network import GraFormer
+from graformer_deploy.runtime.runner import start
+from graformer_deploy.skeleton import BODY16, HAND21
+
+
+@pytest.fixture(params=["small_random", "hand_random", "large_random", "base_trained"])
+def reference(request):
+    name = f"{request.param}.pth.tar"
+    path = DATA / name if (DATA / name).exists() else shared(f"reference/{name}")
+    recorded = np.load(path.with_name(f"{request.param}.npz"))
+    return path, recorded["inputs"], recorded["outputs"]
+
+
+def batches(inputs, outputs):
+    for batch in (1, 7, 64, 1000):
+        rows = np.arange(batch) % len(inputs)
+        yield inputs[rows], outputs[rows]
+
+
+def test_unfolded_and_folded(reference):
+    path, inputs, outputs = reference
+    network = load_model(path, HAND_OPTIONS).network
+    folded = fold(network)
+    for x, expected in batches(inputs, outputs):
+        np.testing.assert_allclose(network.run(x), expected, rtol=0, atol=1e-5)
+        np.testing.assert_allclose(folded.run(x), root_relative(expected), rtol=0, atol=2e-4)
+
+
+def test_every_fp32_artifact(reference, tmp_path):
+    need("tensorrt_rtx")
+    path, inputs, outputs = reference
+    bundle = read_bundle(compile(path, "fp32", out=tmp_path / "bundle", official=HAND_OPTIONS))
+    assert len(bundle.files["model.fp32.engine"]) > 100_000
+    ran = [artifact for artifact in bundle.manifest.artifacts if artifact.verified]
+    assert {"model.fp32.onnx", "model.fp32.scripted.pt", "model.fp32.traced.pt"} <= {artifact.file for artifact in ran}
+    for artifact in ran:
+        runner = start(bundle, artifact)
+        for x, expected in batches(inputs, outputs):
+            np.testing.assert_allclose(runner.run(x), root_relative(expected), rtol=0, atol=2e-4)
+
+
+def test_base_trained_through_check(compiled):
+    need("triton")
+    bundle = compiled("base", shared("reference/base_trained.pth.tar"), "--target", "fused")
+    results = report("check", bundle, "--data", shared("data/body_val.npz"))["results"]
+    assert all(result["mpjpe_mm"] == pytest.approx(45.2, abs=0.1) for result in results)
+    halves = {result["artifact"]: result for result in results if result["precision"] == "fp16"}
+    assert {"fused.bin", "model.fp16.onnx"} <= set(halves)
+    for result in halves.values():
+        assert 0.05 < result["mean_drift_mm"] <= 0.5
+        assert result["backend"] != "onnxruntime"
+
+
+@pytest.mark.parametrize(
+    ("preset", "skeleton", "count"),
+    [("small", BODY16, 117_891), ("base", BODY16, 654_179), ("base", HAND21, 655_104), ("large", BODY16, 1_389_827)],
+)
+def test_parameter_counts(preset, skeleton, count):
+    assert sum(parameter.numel() for parameter in GraFormer(PRESETS[preset], skeleton).parameters()) == count
