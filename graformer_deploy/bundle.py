@@ -2,9 +2,9 @@
 
 import hashlib
 import io
-import os
 import re
 import shutil
+import tempfile
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -62,8 +62,8 @@ def read_bundle(path: str | Path) -> Bundle:
         directory = path.stat()
         try:
             return _read(path)
-        except InputError:
-            if os.path.samestat(directory, path.stat()):  # else a compile replaced it meanwhile
+        except (InputError, FileNotFoundError):
+            if path.stat().st_ctime_ns == directory.st_ctime_ns:  # else a compile replaced it meanwhile
                 raise
 
 
@@ -117,6 +117,8 @@ def check_destination(path: Path) -> None:
 
 def write_bundle(bundle: Bundle, path: Path) -> None:
     """Put the bundle at `path` in one step. Files that the user added to a bundle already there are kept."""
+    from filelock import FileLock  # a device that only runs bundles need not have it
+
     check_destination(path)
     path = path.resolve()
     bundle.manifest.files = {name: sha256(content) for name, content in sorted(bundle.files.items())}
@@ -128,12 +130,13 @@ def write_bundle(bundle: Bundle, path: Path) -> None:
         for name, content in (bundle.files | {MANIFEST: text, SEAL: _seal(text)}).items():
             (draft / name).write_bytes(content)
             sync(draft / name)
-        try:
-            draft.rename(path)
-        except OSError:
-            check_destination(path)
-            _copy_additions(path, draft)
-            exchange(draft, path)
+        with FileLock(Path(tempfile.gettempdir(), f"gfdeploy-{sha256(bytes(path))[:16]}.lock")):
+            try:
+                draft.rename(path)
+            except OSError:
+                check_destination(path)
+                _copy_additions(path, draft)
+                exchange(draft, path)
     finally:
         shutil.rmtree(draft, ignore_errors=True)
 

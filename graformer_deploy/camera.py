@@ -31,6 +31,8 @@ class Normalisation(Struct, frozen=True, forbid_unknown_fields=True):
     """What the model was trained on: whole-image coordinates, or each person centred and rescaled."""
     radius: float
     """The size `lift` gives a person: the root mean square distance of their joints from their centre."""
+    centre: tuple[float, float] = (0.0, 0.0)
+    """Where `lift` puts that centre."""
     missing: Literal["parent"] = "parent"
     """A missing joint takes its parent's place, and a missing root the person's centre."""
     min_score: float = MIN_SCORE
@@ -85,6 +87,8 @@ def face(joints: Array, found: Array, skeleton: Skeleton, norm: Normalisation, x
     if not found.all():
         for joint, parent in skeleton.bones:
             inputs[:, joint] = xp.where(found[:, joint, None], inputs[:, joint], inputs[:, parent])
+    for axis, place in enumerate(norm.centre):
+        inputs[..., axis] += place
     return View(inputs, rotation, valid)
 
 

@@ -222,6 +222,6 @@ def _verify(
     if not artifact.mean_drift_mm <= artifact.budget_mm:
         size = f"drifts {artifact.mean_drift_mm:.3g} mm" if np.isfinite(drift).all() else "overflows"
         raise CheckError(
-            f"{artifact.file} {size}{'' if runner else ' in simulation'}, "
-            f"over the budget of {artifact.budget_mm:g} mm; raise --max-drift-mm or use a finer precision. Nothing was written"
+            f"{artifact.file} {size}{'' if runner else ' in simulation'}, over the budget of {artifact.budget_mm:g} "
+            "mm; raise --max-drift-mm or use a finer precision. Nothing was written"
         )

@@ -23,7 +23,8 @@ def numbers(values: ArrayLike, name: str, dtype: type | None = np.float64) -> np
         raise InputError(f"{name} must be a rectangular array of numbers: {error}") from None
     if array.dtype.kind not in "fiub":
         raise InputError(f"{name} must hold real numbers, got {array.dtype}")
-    return array if dtype is None else array.astype(dtype, copy=False)
+    with np.errstate(over="ignore"):  # what overflows is infinite, and is met as such
+        return array if dtype is None else array.astype(dtype, copy=False)
 
 
 def per_person(values: ArrayLike, name: str, count: int, *shape: int) -> np.ndarray:

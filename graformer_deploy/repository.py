@@ -46,7 +46,7 @@ def export_repository(
         delay_us=delay_us,
     )
     content = bundle.files[_engine(bundle) if backend == "tensorrt" else graph_name("fp32")]
-    draft = out / f".{name}.{uuid4().hex[:8]}"  # a polling server passes over hidden directories
+    draft = out / f".{name}.{uuid4().hex[:8]}"
     try:
         (draft / "1").mkdir(parents=True)
         (draft / "1" / file).write_bytes(content)

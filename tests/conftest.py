@@ -8,6 +8,7 @@ from helpers import gfdeploy
 from hypothesis import HealthCheck, settings
 
 from graformer_deploy import Lifter
+from graformer_deploy.runtime.cuda.driver import find_gpu
 
 settings.register_profile(
     "quick", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -47,6 +48,14 @@ def bundle(compiled):
 @pytest.fixture(scope="session")
 def hand_bundle(compiled):
     return compiled("hand", "hand", "--precision", "fp32", "--target", "torchscript")
+
+
+@pytest.fixture(scope="session")
+def jetson_bundle(compiled, request):
+    """With kernels for sm_87 and sm_86, which is the default where there is no GPU."""
+    if find_gpu() is None:
+        return request.getfixturevalue("bundle")
+    return compiled("jetson", "--target", "fused", "--arch", "sm_87", "--arch", "sm_86")
 
 
 @pytest.fixture

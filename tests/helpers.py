@@ -76,6 +76,7 @@ def random_checkpoint(config, skeleton, seed=0):
     network = GraFormer(config, skeleton).eval()
     with torch.no_grad():
         for name, parameter in network.named_parameters():
-            parameter += 0.05 * (torch.rand_like(parameter) if "adjacency" in name else torch.randn_like(parameter))
+            noise = torch.rand_like(parameter) if "adjacency" in name else torch.randn_like(parameter)
+            parameter += noise * (0.01 if name.endswith("weight") else 0.05)  # weights are random already
         network.output.weight /= 10
     return Checkpoint(network, Normalisation("person", 1.0))

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 from google.protobuf import text_format
-from helpers import SMALL, error_of, gfdeploy, need, needs_no_gpu, python, report
+from helpers import DATA, SMALL, error_of, gfdeploy, need, needs_no_gpu, python, report
 
 from graformer_deploy.bench import Timing, _int8_notes
 from graformer_deploy.runtime.onnxruntime import OnnxRunner
@@ -62,7 +62,7 @@ def test_bench_says_when_int8_is_slower():
 
 def test_inspect_and_doctor(bundle):
     assert "Assumed: 4 heads" in gfdeploy("inspect", SMALL).stdout
-    assert report("inspect", SMALL)["parameters"] == 117_891
+    assert report("inspect", DATA / "hand_random.pth.tar")["skeleton"]["name"] == "hand21"
     assert report("inspect", bundle)["precision"] == "fp16"
     findings = {finding["ability"]: finding["works"] for finding in report("doctor")["findings"]}
     assert findings["run on the CPU"]

@@ -139,10 +139,9 @@ def test_bad_bundles(call, own_bundle):
     assert "not a bundle" in error()
 
 
-def test_a_wrong_architecture(call, compiled):
-    bundle = compiled("jetson", "body-small", "--target", "fused", "--arch", "sm_87", "--arch", "sm_86")
-    assert call(bundle, "fused", "kernels", 89).decode().count("sm_86") == 2
-    assert "is for sm_86, sm_87 and this GPU is sm_90" in call(bundle, "fused", "kernels", 90, status=2)
+def test_a_wrong_architecture(call, jetson_bundle):
+    assert call(jetson_bundle, "fused", "kernels", 89).decode().count("sm_86") == 2
+    assert "is for sm_86, sm_87 and this GPU is sm_90" in call(jetson_bundle, "fused", "kernels", 90, status=2)
 
 
 @needs_no_gpu

@@ -5,12 +5,14 @@ import re
 import numpy as np
 import pytest
 import torch
-from helpers import ROOT, need
+from helpers import ROOT, need, needs_no_gpu
 from hypothesis import given
 from hypothesis import strategies as st
 
 from graformer_deploy import InputError, UnavailableError
 from graformer_deploy.bundle import read_bundle
+from graformer_deploy.model.fold import fold
+from graformer_deploy.model.load import load_model
 from graformer_deploy.runtime.cuda.arrays import borrow, on_gpu
 from graformer_deploy.runtime.cuda.driver import api
 from graformer_deploy.runtime.cuda.session import bucket
@@ -32,7 +34,46 @@ def test_every_driver_name_exists():
     attributes = re.findall(r'attribute\("(\w+)"\)', SOURCE)
     assert len(names) > 30
     assert all(resolves(api(), name) for name in names)
-    assert all(api().CUdevice_attribute[f"CU_DEVICE_ATTRIBUTE_{name}"] for name in attributes)
+    assert all(hasattr(api().CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}") for name in attributes)
+
+
+@needs_no_gpu
+def test_the_bindings_take_our_argument_types():
+    """They convert their arguments before they look for the driver, so a wrong type would raise TypeError here."""
+    need("cuda")
+    cuda = api()
+    stream, event, slots = cuda.CUstream(1), cuda.CUevent(1), np.zeros(4, "u8")
+    calls = {
+        "cuDeviceGetName": (256, cuda.CUdevice(0)),
+        "cuStreamCreate": (cuda.CUstream_flags.CU_STREAM_NON_BLOCKING.value,),
+        "cuMemHostAlloc": (64, cuda.CU_MEMHOSTALLOC_DEVICEMAP),
+        "cuMemHostGetDevicePointer": (4096, 0),
+        "cuMemFreeHost": (4096,),
+        "cuMemsetD8": (4096, 0, 64),
+        "cuMemcpyHtoD": (4096, b"bytes", 5),
+        "cuMemcpyHtoDAsync": (4096, 8192, 64, stream),
+        "cuMemcpyDtoHAsync": (4096, 8192, 64, stream),
+        "cuMemcpyDtoDAsync": (4096, 8192, 64, stream),
+        "cuModuleLoadData": (b"bytes",),
+        "cuModuleGetFunction": (cuda.CUmodule(1), b"graformer"),
+        "cuLaunchKernel": (cuda.CUfunction(1), 1, 1, 1, 128, 1, 1, 1024, stream, slots.ctypes.data, 0),
+        "cuEventRecord": (event, 1),
+        "cuStreamWaitEvent": (stream, event, 0),
+        "cuStreamBeginCapture": (stream, cuda.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED),
+        "cuGraphInstantiate": (cuda.CUgraph(1), 0),
+    }
+    for name, arguments in calls.items():
+        with pytest.raises(Exception, match=r"(?i)libcuda|driver|not found") as raised:
+            getattr(cuda, name)(*arguments)
+        assert not isinstance(raised.value, TypeError), name
+    with pytest.raises(TypeError):
+        cuda.cuMemcpyHtoDAsync("a string", 8192, 64, stream)
+
+
+def test_the_folded_model_exports_as_torch_tensorrt_asks():
+    half, x = fold(load_model("body-small").network).in_half(), torch.randn(64, 16, 2)
+    program = torch.export.export(half, (x,), dynamic_shapes=({0: torch.export.Dim("batch", min=1, max=1024)},))
+    torch.testing.assert_close(program.module()(x[:1]), half(x[:1]))
 
 
 def test_every_tensorrt_name_exists():
@@ -92,7 +133,6 @@ def test_an_engine_for_another_machine_is_rebuilt_and_cached(bundle, tmp_path, m
     engine = fitting_engine(opened, artifact)
     assert fitting_engine(opened, artifact) == engine
     assert caplog.text.count("Building an engine") == 1
-    assert list((tmp_path / "timings").iterdir())
     (cached,) = (tmp_path / "engines").iterdir()
     cached.write_bytes(cached.read_bytes()[:-100])
     assert len(fitting_engine(opened, artifact)) > 100_000

@@ -121,8 +121,8 @@ def test_the_manifest_leads_to_the_packed_constants(bundle):
             assert opened.files[artifact.file][offset : offset + array.nbytes] == array.tobytes()
 
 
-def test_choosing_a_kernel(compiled):
-    bundle = read_bundle(compiled("jetson", "body-small", "--target", "fused", "--arch", "sm_87", "--arch", "sm_86"))
+def test_choosing_a_kernel(jetson_bundle):
+    bundle = read_bundle(jetson_bundle)
     kernels = bundle.manifest.artifacts[-1].kernels
     assert [choose(kernels_for(kernels, 87), batch, 8).poses for batch in (1, 8, 9, 1000)] == [1, 1, 2, 2]
     assert {kernel.arch for kernel in kernels_for(kernels, 89)} == {86}

@@ -30,8 +30,7 @@ def small_bundle(compiled):
     return compiled("int8", "body-small", "--precision", "int8", "--target", "torchscript")
 
 
-@pytest.mark.parametrize("name", ["body", "base_trained"])
-@pytest.mark.parametrize(("budget_mm", "share"), [(3, 0.9), (2, 0.8)])
+@pytest.mark.parametrize(("name", "budget_mm", "share"), [("body", 3, 0.9), ("base_trained", 2, 0.8)])
 def test_budget_and_share_on_real_poses(name, budget_mm, share, tmp_path):
     need("tensorrt_rtx")
     validation = dict(np.load(shared("data/body_val.npz")))

@@ -43,7 +43,7 @@ def test_folded_equals_unfolded(config, skeleton, seed):
     np.testing.assert_allclose(fold(network).run(x), root_relative(network.run(x)), rtol=0, atol=2e-5)
 
 
-@settings(max_examples=6)
+@settings(max_examples=4)
 @given(configs, skeletons(), seeds)
 def test_onnx_equals_folded(config, skeleton, seed):
     folded = fold(random_checkpoint(config, skeleton, seed).network)

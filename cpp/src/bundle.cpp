@@ -13,7 +13,7 @@ namespace graformer {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Kernel, file, entry, arch, poses, threads, shared_bytes, null_pointers, offsets)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Artifact, target, precision, file, built_for, probe_limit_mm, kernels)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Normalisation, radius, min_score, min_joint_share, fov_deg)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Normalisation, radius, min_score, min_joint_share, fov_deg, centre)
 
 namespace {
 

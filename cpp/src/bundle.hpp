@@ -24,6 +24,7 @@ struct Artifact {
 
 struct Normalisation {
   double radius, min_score, min_joint_share, fov_deg;
+  std::array<double, 2> centre;
 };
 
 using Matrix = std::vector<std::vector<double>>;  // a row of weights for each joint

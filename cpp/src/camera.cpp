@@ -107,6 +107,7 @@ bool Frontend::face(const float* pixels, const float* scores, const Matrix& matr
   for (const auto& [joint, parent] : bundle_.bones) {
     if (!joints_[joint].found) joints_[joint] = joints_[parent];
   }
+  transform(-norm.centre[0], -norm.centre[1], 1);
   for (const Joint& joint : joints_) *inputs++ = static_cast<float>(joint.x), *inputs++ = static_cast<float>(joint.y);
   return true;
 }

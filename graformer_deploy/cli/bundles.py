@@ -75,7 +75,7 @@ def inspect(
         return _show_bundle(read_bundle(path).manifest, Path(path), json)
     from graformer_deploy.model.load import load_model
 
-    checkpoint = load_model(path, ImportOptions(heads, skeleton, units, normalisation, pose_radius))
+    checkpoint = load_model(path, ImportOptions(heads, skeleton, units, normalisation, pose_radius), describing=True)
     network = checkpoint.network
     facts = {
         "model": path,

@@ -5,6 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from graformer_deploy.builtin import DEFAULT_BUNDLE
 from graformer_deploy.cli import options as o
 from graformer_deploy.cli.output import note, print_json, working
 from graformer_deploy.errors import InputError
@@ -13,7 +14,9 @@ from graformer_deploy.errors import InputError
 def lift(
     file: Annotated[Path, Argument(help="A detector's output: a file, or a folder with one for each frame.")],
     out: Annotated[Path, Option(help="Where to write: .npz, .json or .csv.")],
-    model: Annotated[str, Option(help="body, body-small, hand, a checkpoint or a bundle.")] = "body",
+    model: Annotated[
+        str | None, Option(help="A built-in model, checkpoint or bundle. By default ./graformer-bundle, or else body.")
+    ] = None,
     layout: o.Layout = None,
     image_size: o.ImageSize = None,
     focal_px: o.Focal = None,
@@ -36,11 +39,12 @@ def lift(
         check_suffix(out)
         if plot:
             check_suffix(plot, (".png", ".gif"))
-        if file.exists() and (file.samefile(out) if out.exists() else False):
+        if file.exists() and out.exists() and file.samefile(out):
             raise InputError(f"--out is the input, {file}; choose another name")
         if file.resolve() == out.resolve().parent and out.suffix.lower() == ".json":
             raise InputError(f"{out} would be among the input's frames; write it outside {file}")
         hints = o.hints(layout, image_size, focal_px, side)
+        model = model or (str(DEFAULT_BUNDLE) if DEFAULT_BUNDLE.is_dir() else "body")
         lifter = Lifter.load(model, backend or "auto", threads)
         found = read_detections(file, lifter.frontend.skeleton, hints)
         lifted = lift_all(lifter, found, min_score)
@@ -58,6 +62,7 @@ def lift(
         "invalid": int((~lifted.valid).sum()),
         "frames": len(found.all_frames),
         "tracks": len(set(lifted.track.tolist()) - {-1}),
+        "model": model,
         "backend": lifter.description,
     }
     if found.image_size is None:
@@ -66,5 +71,5 @@ def lift(
         return print_json(facts)
     return print(
         "Read {format} ({layout}): {poses:,} poses, {frames:,} frames, {tracks:,} tracks; "
-        "{invalid:,} had too few joints.\nLifted with {backend}, into {out}.".format(**facts)
+        "{invalid:,} had too few joints.\nLifted by {model} with {backend}, into {out}.".format(**facts)
     )

@@ -19,7 +19,8 @@ from graformer_deploy.model.options import ImportOptions
 from graformer_deploy.skeleton import Skeleton, parse_skeleton, skeleton_with
 
 MAX_BYTES = 2**31
-_H36M_RADIUS = 0.2  # of a person about 5 m from Human3.6M's cameras, in whole-image coordinates
+# A person about 5 m from cameras like Human3.6M's, in whole-image coordinates.
+_H36M_RADIUS, _H36M_CENTRE = 0.2, (0.0, -0.05)
 
 # `error` and `lr` are often NumPy scalars. NumPy 1 and 2 pickle them under different names.
 _SCALAR = np.float64().__reduce__()[0]
@@ -31,7 +32,7 @@ _NUMPY_SCALARS: list = [
 ]
 
 
-def read_official(path: Path, options: ImportOptions) -> Checkpoint:
+def read_official(path: Path, options: ImportOptions, describing: bool) -> Checkpoint:
     state = _state_dict(path)
     try:
         terms, _, _, width = state["gconv_input.weight"].shape
@@ -50,10 +51,17 @@ def read_official(path: Path, options: ImportOptions) -> Checkpoint:
         raise InputError(f"{path} holds weights that GraFormer does not have, such as {min(state)}")
     skeleton = _skeleton(joints, options, assumed)
     network = build_network(config, skeleton, weights, path)
+    if joints == 21 and not (describing or (options.units and options.normalisation)):
+        raise InputError(
+            "hand checkpoints differ in what they take and give, and do not store it; "
+            "add --units m|mm and --normalisation image|pixels:WxH"
+        )
     _convert_conventions(network, options, assumed)
+    radius = _H36M_RADIUS if options.pose_radius is None else options.pose_radius
+    centre = _H36M_CENTRE if skeleton.is_body else (0.0, 0.0)
     if options.pose_radius is None:
         assumed.append(f"training poses of radius {_H36M_RADIUS} in whole-image coordinates (--pose-radius)")
-    return Checkpoint(network, Normalisation("image", options.pose_radius or _H36M_RADIUS), assumed)
+    return Checkpoint(network, Normalisation("image", radius, centre), assumed)
 
 
 def _state_dict(path: Path) -> dict[str, Tensor]:
@@ -67,8 +75,10 @@ def _state_dict(path: Path) -> dict[str, Tensor]:
             content = torch.load(path, map_location="cpu", weights_only=True)
     except pickle.UnpicklingError as error:
         if refused := re.search(r"GLOBAL (\S+)", str(error)):
-            raise InputError(f"{path} holds pickled code ({refused[1]}), which is never run; save only the state_dict")  # noqa: B904
-        raise InputError(f"{path} is not a checkpoint; expected .safetensors from gfdeploy or an official .pth.tar")  # noqa: B904
+            cause = f"holds pickled code ({refused[1]}), which is never run; save only the state_dict"
+        else:
+            cause = "is not a checkpoint; expected .safetensors from gfdeploy or an official .pth.tar"
+        raise InputError(f"{path} {cause}") from None
     except Exception as error:  # torch raises a dozen kinds on a damaged file
         raise InputError(f"{path} is truncated or is not a checkpoint: {first_line(error).split('. ')[0]}") from None
     state = content.get("state_dict", content) if isinstance(content, dict) else None
@@ -119,11 +129,6 @@ def _skeleton(joints: int, options: ImportOptions, assumed: list[str]) -> Skelet
 @torch.no_grad()
 def _convert_conventions(network: GraFormer, options: ImportOptions, assumed: list[str]) -> None:
     """Change the end layers so that every model takes whole-image coordinates and gives metres."""
-    if network.skeleton.joints == 21 and not (options.units and options.normalisation):
-        raise InputError(
-            "hand checkpoints differ in what they take and give, and do not store it; "
-            "add --units m|mm and --normalisation image|pixels:WxH"
-        )
     if options.units not in (None, "m", "mm"):
         raise InputError(f"units are {options.units!r}; expected m or mm")
     if options.units == "mm":

@@ -1,6 +1,7 @@
 """Building an engine from an ONNX graph: one path for TensorRT 10.3 to 11 and TensorRT-RTX, with no torch."""
 
-from contextlib import nullcontext, suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from functools import cache
 from importlib.util import find_spec
@@ -85,14 +86,21 @@ def build_engine(graph: bytes, max_batch: int) -> bytes:
         profile.set_shape(INPUT_NAME, (1, *pose), (min(_OPTIMAL_BATCH, max_batch), *pose), (max_batch, *pose))
         config.add_optimization_profile(profile)
 
-        timings = cache_dir() / "timings" / sha256(library.platform.encode())[:16]
-        for saved in (timings.read_bytes() if timings.is_file() else b"", b""):  # a new one, if that is refused
-            timing_cache = config.create_timing_cache(saved)
-            if timing_cache is not None and config.set_timing_cache(timing_cache, False):
-                break
-        plan = builder.build_serialized_network(network, config)
+        with nullcontext() if library.rtx else _timing_cache(config, library.platform):  # RTX times nothing
+            plan = builder.build_serialized_network(network, config)
         if plan is None:
             raise UnavailableError(f"{library.version} could not build the engine: {library.logger.last_error}")
-        with suppress(OSError):  # a read-only cache only costs time
-            write_whole(timings, bytes(timing_cache.serialize()))
         return bytes(plan)
+
+
+@contextmanager
+def _timing_cache(config: Any, platform: str) -> Iterator[None]:
+    """Tactics timed in earlier builds on this platform are not timed again."""
+    path = cache_dir() / "timings" / sha256(platform.encode())[:16]
+    for saved in (path.read_bytes() if path.is_file() else b"", b""):  # a new one, if the saved one is refused
+        timings = config.create_timing_cache(saved)
+        if timings is not None and config.set_timing_cache(timings, False):
+            break
+    yield
+    with suppress(OSError):  # a read-only cache only costs time
+        write_whole(path, bytes(timings.serialize()))

@@ -83,8 +83,9 @@ def prepare(
         frontend = Frontend.of(skeleton, Normalisation("person", radius=1.0))
     else:
         sample = training[:: max(1, len(training) // 10_000)]
-        radius = typical_radius(make_examples(sample, Frontend.of(skeleton, Normalisation("image", 1.0))).inputs)
-        frontend = Frontend.of(skeleton, Normalisation("image", radius))
+        inputs = make_examples(sample, Frontend.of(skeleton, Normalisation("image", 1.0))).inputs
+        x, y = np.median(inputs.mean(axis=1), axis=0).tolist()
+        frontend = Frontend.of(skeleton, Normalisation("image", typical_radius(inputs), (x, y)))
 
     held_out = (_fixed_views if validation.keypoints_px is None else make_examples)(validation, frontend)
     if motion:

@@ -79,11 +79,13 @@ def train(
                     total += loss.detach()
                     optimiser.step(recipe.rate_factor(step, steps, steps_an_epoch))
                     on_step(step + 1, steps, None)
-                mean_loss = total.item() / (last - first)
-                if not math.isfinite(mean_loss):
-                    raise CheckError(f"the loss became {mean_loss} by step {last}; lower the learning rate")
+                if world > 1:
+                    dist.all_reduce(total)
+                mean_loss = total.item() / (last - first) / world
                 rate = (last - first) * recipe.batch_size * world / (time.perf_counter() - began)
                 log.append(Record(last, mean_loss, data.validation_mpjpe_mm(network), rate))
+                if not math.isfinite(mean_loss + log[-1].val_mpjpe_mm):
+                    raise CheckError(f"training diverged by step {last}; lower the learning rate")
                 run.save(checkpoint, optimiser, log)
                 on_step(last, steps, log[-1])
         return log

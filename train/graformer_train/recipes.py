@@ -84,7 +84,7 @@ RECIPES = {
     "fhad": _paper_hands("fhad", 3000),
     "body": _any_camera(PRESETS["base"], 64_000),
     "body-small": _any_camera(PRESETS["small"], 40_000),
-    "hand": _any_camera(replace(PRESETS["small"], blocks=3), 24_000, "hand21", "generated-hands"),
+    "hand": _any_camera(replace(PRESETS["small"], blocks=3), 10_000, "hand21", "generated-hands"),
 }
 
 

@@ -20,9 +20,10 @@ from graformer_deploy.keypoints.detections import (
     split_scores,
 )
 from graformer_deploy.keypoints.layouts import LAYOUTS
-from graformer_deploy.keypoints.readers.table import Columns, Row, is_number, read_columns, rows_of
+from graformer_deploy.keypoints.readers.table import Row, is_number, read_columns, rows_of
 
 _TITLE_ROWS = 20
+_MAX_POINTS = 600  # MediaPipe Holistic has 543
 _SCORE = "score|confidence|conf|visibility|visible|vis|likelihood|probability|prob|c|v|s"
 _AXIS = f"x|y|{_SCORE}"
 _SUFFIXED = re.compile(rf"(?P<point>.*?)(?:[\s_.:-]+|(?<=\d)|(?<=[a-z])(?=[A-Z]))(?P<axis>(?i:{_AXIS}))")
@@ -136,7 +137,7 @@ def _wide(rows: Iterator[Row], header: list[str], plain: list[str], columns: dic
     values = np.ones((count, len(points), 3), np.float32)
     values[..., :2] = table.numbers[:, : 2 * len(points)].reshape(count, -1, 2)
     values[:, scored, 2] = table.numbers[:, 2 * len(points) :]
-    return Detections("wide CSV", point_names=names, **split_scores(values), **_identities(table.texts, count))
+    return Detections("wide CSV", point_names=names, **split_scores(values), **_identities(table.texts(), count))
 
 
 def _long(rows: Iterator[Row], header: list[str], plain: list[str]) -> Detections:
@@ -145,28 +146,41 @@ def _long(rows: Iterator[Row], header: list[str], plain: list[str]) -> Detection
         raise InputError("it has one x and one y column but none that names the point, such as landmark or joint")
     score = [plain.index(word) for word in _SCORE.split("|") if word in plain][:1]
     table = read_columns(rows, header, [plain.index("x"), plain.index("y"), *score], roles)
-    labels = table.texts.pop("point")
-    distinct = [label for label in dict.fromkeys(labels) if label]
-    if len(distinct) > max(map(len, LAYOUTS.values())) * 5:
-        raise InputError(f"its column {header[roles['point']]!r} names {len(distinct):,} different points")
-    order, names = _in_order(distinct)
-    place = {distinct[n]: rank for rank, n in enumerate(order)}
+    point, labels = table.codes.pop("point"), table.labels["point"]
+    named = [code for code, label in enumerate(labels) if label]  # a row with no point is a frame with nobody
+    if len(named) > _MAX_POINTS:
+        raise InputError(f"its column {header[roles['point']]!r} names {len(named):,} different points")
+    order, names = _in_order([labels[code] for code in named])
+    places = np.full(len(labels), -1)
+    places[np.array(named)[order]] = np.arange(len(named))
     # Where the other columns do not tell two people apart, a point's second row starts the second person.
-    people: dict[tuple, int] = {}
-    repeats: dict[tuple, int] = {}
-    firsts, person = list[int](), np.empty(len(labels), np.int64)
-    for row, key in enumerate(zip(labels, *table.texts.values(), strict=True)):
-        repeats[key] = repeat = repeats.get(key, -1) + 1
-        person[row] = people.setdefault((repeat, *key[1:]), len(people))
-        firsts += [row] * (len(people) > len(firsts))
-    check_rows("it", len(people), MAX_POSES)
-    column = np.array([place.get(label, -1) for label in labels])
-    values = np.full((len(people), len(place), table.numbers.shape[1]), np.nan, np.float32)
-    values[person[column >= 0], column[column >= 0]] = table.numbers[column >= 0]
-    if any(repeats.values()) and len(set(np.bincount(person[column >= 0])) - {0}) > 1:
+    owner = _groups(len(point), *table.codes.values())[1]
+    repeat = _occurrence(owner * len(labels) + point)
+    firsts, person = _groups(len(point), owner, repeat)
+    check_rows("it", len(firsts), MAX_POSES)
+    rows_used = places[point] >= 0
+    if repeat.any() and len(set(np.bincount(person[rows_used])) - {0}) > 1:
         raise InputError("several people share a frame and some lack rows; add a person column to tell them apart")
-    texts = {role: [cells[row] for row in firsts] for role, cells in table.texts.items()}
-    return Detections("long CSV", point_names=names, **split_scores(values), **_identities(texts, len(people)))
+    values = np.full((len(firsts), len(named), table.numbers.shape[1]), np.nan, np.float32)
+    values[person[rows_used], places[point[rows_used]]] = table.numbers[rows_used]
+    return Detections(
+        "long CSV", point_names=names, **split_scores(values), **_identities(table.texts(firsts), len(firsts))
+    )
+
+
+def _groups(count: int, *columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Rows that agree in all these columns of codes: each group's first row, and each row's group."""
+    firsts, group = np.zeros(1, np.int64), np.zeros(count, np.int64)
+    for codes in columns:
+        _, firsts, group = np.unique(group * (codes.max() + 1) + codes, return_index=True, return_inverse=True)
+    return firsts, group
+
+
+def _occurrence(keys: np.ndarray) -> np.ndarray:
+    """How many earlier rows have the same key."""
+    order, counts = np.argsort(keys, kind="stable"), np.empty_like(keys)
+    counts[order] = np.arange(len(keys)) - np.searchsorted(keys[order], keys[order])
+    return counts
 
 
 def _bare(rows: Iterator[Row], first: list[str], above: list[str]) -> Detections:
@@ -174,7 +188,7 @@ def _bare(rows: Iterator[Row], first: list[str], above: list[str]) -> Detections
     shapes = {(len(names), size) for names in LAYOUTS.values() for size in (2, 3) if len(names) * size == width}
     if sum(map(bool, above)) > width // 2 or len(shapes) != 1:
         raise InputError(f"its {width} columns need a header that says which is which, such as frame, x0, y0, x1, y1")
-    table: Columns = read_columns(rows, [""] * width, range(width), {})
+    table = read_columns(rows, [""] * width, range(width), {})
     count = len(table.numbers)
     if count > 2 and (np.diff(table.numbers[:, 0]) == 1).all():
         raise InputError("its first column counts like a frame number; add a header such as frame, x0, y0, x1, y1")
@@ -203,7 +217,7 @@ def _deeplabcut(rows: Iterator[Row]) -> Detections:
     for n, column in enumerate(numeric):
         place = people.index(owners[column]), names.index(header["bodyparts"][column]), axes[column]
         values[(slice(None), *place)] = table.numbers[:, n]
-    fields = _identities(table.texts, count)
+    fields = _identities(table.texts(), count)
     return Detections(
         "DeepLabCut",
         frame=fields["frame"].repeat(len(people)),

@@ -3,6 +3,7 @@
 import csv
 import itertools
 import re
+from array import array
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from operator import itemgetter
@@ -37,12 +38,17 @@ def is_number(cell: str) -> bool:
 @dataclass(frozen=True)
 class Columns:
     numbers: np.ndarray  # (rows, numeric columns), NaN where a cell is empty
-    texts: dict[str, list[str]]
+    codes: dict[str, np.ndarray]
+    """Each text column's cells, as places in its `labels`."""
+    labels: dict[str, list[str]]
+
+    def texts(self, rows: np.ndarray | slice = slice(None)) -> dict[str, list[str]]:
+        return {name: [self.labels[name][code] for code in codes[rows].tolist()] for name, codes in self.codes.items()}
 
 
 def read_columns(rows: Iterator[Row], header: list[str], numeric: Sequence[int], text: dict[str, int]) -> Columns:
     """The cells under the header, in blocks so that memory follows the numbers and not their text."""
-    blocks, texts = [], {name: list[str]() for name in text}
+    blocks, codes, labels = [], {name: array("q") for name in text}, {name: dict[str, int]() for name in text}
     width, pick, numerals = len(header), itemgetter(*numeric), _Numerals()
     needed = max([*numeric, *text.values()]) + 1
     while block := list(itertools.islice(rows, _BLOCK)):
@@ -54,10 +60,15 @@ def read_columns(rows: Iterator[Row], header: list[str], numeric: Sequence[int],
                 raise InputError(f"line {line} has {len(cells)} cells; expected {width}")
         blocks.append(numerals.parse([(line, pick(cells)) for line, cells in block]).reshape(-1, len(numeric)))
         for name, column in text.items():
-            texts[name] += [cells[column].strip() for _, cells in block]
+            seen = labels[name]
+            codes[name].extend([seen.setdefault(cells[column].strip(), len(seen)) for _, cells in block])
     if not sum(map(len, blocks)):
         raise InputError("it holds no people")
-    return Columns(np.concatenate(blocks), texts)
+    return Columns(
+        np.concatenate(blocks),
+        {name: np.array(codes[name]) for name in text},
+        {name: list(labels[name]) for name in text},
+    )
 
 
 class _Numerals:

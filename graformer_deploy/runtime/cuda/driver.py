@@ -68,7 +68,9 @@ def current_gpu() -> Gpu:
     device = checked(cuda.cuDeviceGet(0))
 
     def attribute(name: str) -> int:
-        return checked(cuda.cuDeviceGetAttribute(cuda.CUdevice_attribute[f"CU_DEVICE_ATTRIBUTE_{name}"], device))
+        return checked(
+            cuda.cuDeviceGetAttribute(getattr(cuda.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}"), device)
+        )
 
     return Gpu(
         name=checked(cuda.cuDeviceGetName(256, device)).split(b"\0")[0].decode(),
