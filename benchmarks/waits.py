@@ -30,7 +30,8 @@ lifter, pixels = g.Lifter.load("graformer-bundle"), np.load("100000.npy")
 x = synthetic_inputs(lifter.frontend, 100_000)
 for count, repeat in ((1, 2000), (64, 100), (100_000, 3)):
     lift = lambda: lifter.lift(pixels[:count, :, :2], "h36m17", (1000, 1000), pixels[:count, :, 2])
-    times = np.median([[timeit.timeit(f, number=1) for f in (lambda: lifter.run(x[:count]), lift)] for _ in range(repeat)], 0)
+    run = lambda: lifter.run(x[:count])
+    times = np.median([[timeit.timeit(call, number=1) for call in (run, lift)] for _ in range(repeat)], axis=0)
     print(f"{count} poses: Lifter.run {1000 * times[0]:.3f} ms, Lifter.lift {1000 * times[1]:.3f} ms")
 """
 LIFT = "lift --model graformer-bundle --image-size 1000x1000"

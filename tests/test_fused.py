@@ -70,9 +70,13 @@ def test_presets_skeletons_and_variants(interpret):
         case(PRESETS["small"], skeleton, 64, 7) for skeleton in (BODY16, H36M17, parse_skeleton("0-1,1-2,0-3,3-4"))
     ]
     cases += [case(msgspec.structs.replace(tiny, **change), BODY16, 32, 3) for change in variants]
-    for (model, _, x), poses in zip(cases, interpret(cases), strict=True):
-        expected = model.run(x)
-        assert np.linalg.norm(poses - expected) < 3e-3 * np.linalg.norm(expected)
+    # How much FP16 costs depends on the random weights, so the yardstick is torch's own FP16 on the same ones.
+    ratios = [
+        drift_mm(poses, model.run(x)) / drift_mm(model.in_half().run(x), model.run(x))
+        for (model, _, x), poses in zip(cases, interpret(cases), strict=True)
+    ]
+    assert np.median(ratios) < 1
+    assert np.max(ratios) < 3
 
 
 @pytest.mark.parametrize("name", ["body", "base_trained"])

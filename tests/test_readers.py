@@ -77,6 +77,7 @@ SAVED_AS = {
     "a BOM and CRLF": lambda text: "\ufeff" + text.replace("\n", "\r\n"),
     "blank rows": lambda text: "\n" + text.replace("\n", "\n\n,,,\n"),
     "a title row": lambda text: "Session 3, camera 2\n" + text,
+    "a separator ending each row": lambda text: text.replace("\n", ",\n"),
     "upper case": str.upper,
     "spaces": lambda text: text.replace(",", " , "),
 }
@@ -102,6 +103,28 @@ def test_a_doubtful_cell_names_its_line(cell, cause, tmp_path):
     (tmp_path / "table").write_text("\n".join(lines))
     with pytest.raises(InputError, match=cause):
         read(tmp_path / "table")
+
+
+@pytest.mark.parametrize(
+    ("write", "old", "new", "cause"),
+    [
+        (files.named_csv, "\n11,", "\nTotal,", "one frame is 'Total'"),
+        (files.named_csv, "\n11,", "\nend of table\n11,", "line 5 has 1 cells"),
+        (files.named_csv, "left_ear_", "LEye_", "two of its points are left_eye"),
+        (files.mediapipe_long, "9,NOSE", "9,NOES", "'NOES', which is unknown"),
+        (files.alphapose, '[{"', '// people\n[{"', "not valid JSON"),
+    ],
+)
+def test_stray_text_is_named(write, old, new, cause, tmp_path):
+    (tmp_path / "stray").write_text(write(tmp_path / "clean").read_text().replace(old, new))
+    with pytest.raises(InputError, match=cause):
+        read(tmp_path / "stray")
+
+
+def test_one_row_in_another_case_is_the_same_point(tmp_path):
+    clean = files.mediapipe_long(tmp_path / "clean")
+    (tmp_path / "edited").write_text(clean.read_text().replace("9,LEFT_HIP", "9,Left hip"))
+    np.testing.assert_array_equal(read(tmp_path / "edited").points, read(clean).points)
 
 
 def test_empty_cells_are_missing_joints(tmp_path):

@@ -92,8 +92,9 @@ def number_frames(labels: Sequence[Any]) -> tuple[np.ndarray, dict[int, str]]:
         names = {label: str(label) for label in distinct}
     if not all(name.strip() for name in names.values()):
         raise InputError("a row has no frame")
-    if all(re.fullmatch(r"[-\d.,]+", name) for name in names.values()):
-        raise InputError(f"the frames include {max(names.values(), key=len)}; expected whole numbers or file names")
+    if any(re.fullmatch(r"[-\d.,]+", name) for name in names.values()):
+        odd = next((name for name in names.values() if not name.isdigit()), distinct[0])
+        raise InputError(f"one frame is {odd!r}; expected whole numbers or file names throughout")
     digits = {label: re.findall(r"\d{1,18}", PurePosixPath(name).stem)[-1:] for label, name in names.items()}
     numbers = {label: int(found[0]) for label, found in digits.items() if found}
     if len(set(numbers.values())) < len(distinct):

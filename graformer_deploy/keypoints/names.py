@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 
+from graformer_deploy.errors import InputError
 from graformer_deploy.keypoints.layouts import LAYOUTS
 from graformer_deploy.skeleton import HAND21
 
@@ -34,9 +35,15 @@ def canonical(name: str) -> str:
     return f"{side[0]}_{part}" if side else _SYNONYMS.get(part, part)
 
 
+def is_known(name: str) -> bool:
+    return any(canonical(name) in names for names in LAYOUTS.values())
+
+
 def layout_of_names(names: Sequence[str], hands: bool) -> tuple[str, list[int | None]] | None:
     """A layout that these points can be put in, with the source of each of its points; None if there is none."""
     at = {canonical(name): n for n, name in enumerate(names)}
+    if twins := [name for n, name in enumerate(names) if at[canonical(name)] != n and is_known(name)]:
+        raise InputError(f"two of its points are {canonical(twins[0])}, one of them named {twins[0]!r}")
     for side in ("left", "right"):  # Human3.6M calls an ankle a foot
         if f"{side}_foot" in at:
             at.setdefault(f"{side}_ankle", at[f"{side}_foot"])

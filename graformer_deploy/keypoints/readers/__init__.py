@@ -1,6 +1,7 @@
 """Reading any detector's file. The format is told from the content."""
 
 import csv
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -55,7 +56,7 @@ def _read_file(path: Path, hands: bool) -> Detections:
     text = beginning(path).decode("utf-8-sig", "ignore").replace("\0", "").lstrip()
     if not text:
         raise InputError("it is empty")
-    if text[0] in "[{":
+    if re.search(r'\A(\{|\[\s*[][])|\{\s*"', text[:2000]):
         return read_json([path], hands)
     return read_labels([path]) if is_label_line(text.splitlines()[0]) else read_csv(path)
 

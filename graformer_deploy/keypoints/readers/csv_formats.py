@@ -20,9 +20,11 @@ from graformer_deploy.keypoints.detections import (
     split_scores,
 )
 from graformer_deploy.keypoints.layouts import LAYOUTS
+from graformer_deploy.keypoints.names import canonical, is_known
 from graformer_deploy.keypoints.readers.table import Row, is_number, read_columns, rows_of
 
 _TITLE_ROWS = 20
+_BARE_SHAPES = {len(names) * size: (len(names), size) for names in LAYOUTS.values() for size in (2, 3)}
 _MAX_POINTS = 600  # MediaPipe Holistic has 543
 _SCORE = "score|confidence|conf|visibility|visible|vis|likelihood|probability|prob|c|v|s"
 _AXIS = f"x|y|{_SCORE}"
@@ -147,10 +149,17 @@ def _long(rows: Iterator[Row], header: list[str], plain: list[str]) -> Detection
     score = [plain.index(word) for word in _SCORE.split("|") if word in plain][:1]
     table = read_columns(rows, header, [plain.index("x"), plain.index("y"), *score], roles)
     point, labels = table.codes.pop("point"), table.labels["point"]
-    named = [code for code, label in enumerate(labels) if label]  # a row with no point is a frame with nobody
-    if len(named) > _MAX_POINTS:
+    spellings: dict[str, int] = {}
+    point = np.array([spellings.setdefault(canonical(label), code) for code, label in enumerate(labels)])[point]
+    named = [code for name, code in spellings.items() if name]  # a row with no point is a frame with nobody
+    if not 0 < len(named) <= _MAX_POINTS:
         raise InputError(f"its column {header[roles['point']]!r} names {len(named):,} different points")
     order, names = _in_order([labels[code] for code in named])
+    uses = np.bincount(point)
+    if names and (
+        strays := [labels[code] for code in named if 2 * uses[code] < uses.max() and not is_known(labels[code])]
+    ):
+        raise InputError(f"a few rows name the point {strays[0]!r}, which is unknown; correct or remove them")
     places = np.full(len(labels), -1)
     places[np.array(named)[order]] = np.arange(len(named))
     # Where the other columns do not tell two people apart, a point's second row starts the second person.
@@ -184,15 +193,16 @@ def _occurrence(keys: np.ndarray) -> np.ndarray:
 
 
 def _bare(rows: Iterator[Row], first: list[str], above: list[str]) -> Detections:
-    width = len(first)
-    shapes = {(len(names), size) for names in LAYOUTS.values() for size in (2, 3) if len(names) * size == width}
-    if sum(map(bool, above)) > width // 2 or len(shapes) != 1:
+    width = len(first) - (len(first) not in _BARE_SHAPES and not first[-1].strip())  # a separator may end each row
+    if sum(map(bool, above)) > width // 2 or width not in _BARE_SHAPES:
         raise InputError(f"its {width} columns need a header that says which is which, such as frame, x0, y0, x1, y1")
     table = read_columns(rows, [""] * width, range(width), {})
     count = len(table.numbers)
     if count > 2 and (np.diff(table.numbers[:, 0]) == 1).all():
         raise InputError("its first column counts like a frame number; add a header such as frame, x0, y0, x1, y1")
-    return Detections("CSV", **split_scores(table.numbers.reshape(count, *shapes.pop())), **_identities({}, count))
+    return Detections(
+        "CSV", **split_scores(table.numbers.reshape(count, *_BARE_SHAPES[width])), **_identities({}, count)
+    )
 
 
 def _deeplabcut(rows: Iterator[Row]) -> Detections:
@@ -201,8 +211,10 @@ def _deeplabcut(rows: Iterator[Row]) -> Detections:
         header[cells[0].strip().lower()] = [cell.strip() for cell in cells]
         if "coords" in header:
             break
-    if not {"bodyparts", "coords"} <= set(header):
-        raise InputError("it starts like DeepLabCut's CSV, but lacks the bodyparts or the coords row")
+    if set(header) - {"individuals"} != {"bodyparts", "coords"}:
+        raise InputError(
+            f"its rows after scorer are {list(header)}; expected DeepLabCut's individuals, bodyparts, coords"
+        )
     axes = [
         ["x", "y", "likelihood"].index(c) if c in ("x", "y", "likelihood") else -1
         for c in map(str.lower, header["coords"])

@@ -54,7 +54,7 @@ def read_columns(rows: Iterator[Row], header: list[str], numeric: Sequence[int],
     while block := list(itertools.islice(rows, _BLOCK)):
         block = [(line, cells) for line, cells in block if cells != header]  # files joined end to end repeat it
         for line, cells in block:
-            if len(cells) <= min(numeric):  # a frame with nobody in it
+            if len(cells) <= min(numeric) and re.search(r"\d", cells[0]):  # a frame with nobody in it
                 cells += [""] * (needed - len(cells))
             if len(cells) < needed or (len(cells) > width and any(map(str.strip, cells[width:]))):
                 raise InputError(f"line {line} has {len(cells)} cells; expected {width}")
