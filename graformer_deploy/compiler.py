@@ -25,7 +25,7 @@ from graformer_deploy.bundle import (
     write_bundle,
 )
 from graformer_deploy.drift import Outputs
-from graformer_deploy.errors import CheckError, InputError, UnavailableError
+from graformer_deploy.errors import CheckError, GraformerError, InputError, UnavailableError, first_line
 from graformer_deploy.export.job import Job
 from graformer_deploy.frontend import Frontend
 from graformer_deploy.keypoints.resolve import Hints
@@ -161,11 +161,11 @@ def build(model: str | Path, options: Options, progress: Callable[[str], object]
         progress(f"building {target}")
         before = set(job.files)
         try:
-            artifacts = importlib.import_module(f"graformer_deploy.export.{target.replace('-', '_')}").write(job)
+            artifacts = _write(target, job)
             runners = [start(bundle, artifact) if _runs_here(artifact) else None for artifact in artifacts]
         except UnavailableError as error:
             if target == "onnx" or target in options.required:
-                raise UnavailableError(f"cannot build {target}: {error}") from None
+                raise UnavailableError(f"cannot build {target}: {error}") from error.__cause__
             manifest.skipped[target] = str(error)
             for name in set(job.files) - before:
                 del job.files[name]
@@ -179,6 +179,15 @@ def build(model: str | Path, options: Options, progress: Callable[[str], object]
     if len(gpu_ms) > 1:
         manifest.backend_order.sort(key=lambda backend: gpu_ms.get(backend, math.inf))
     return bundle
+
+
+def _write(target: str, job: Job) -> list[Artifact]:
+    try:
+        return importlib.import_module(f"graformer_deploy.export.{target.replace('-', '_')}").write(job)
+    except (GraformerError, OSError, MemoryError):
+        raise
+    except Exception as error:  # each vendor's compiler has exceptions of its own
+        raise UnavailableError(f"its compiler raised {type(error).__name__}: {first_line(error)}") from error
 
 
 def _parse_archs(archs: Sequence[str]) -> list[int]:

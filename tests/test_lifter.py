@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import torch
-from helpers import drift_mm, needs_no_gpu, python, shared
+from helpers import DATA, drift_mm, needs_no_gpu, python, shared
 
 from graformer_deploy import InputError, Lifter, UnavailableError
 from graformer_deploy.camera import face, gather_joints
@@ -178,3 +178,19 @@ if not os.fork():
 print(os.wait()[1])
 """
     assert python(code, bundle, timeout=120).strip() == "0"
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_calls_leak_no_memory():
+    code = """
+import sys, numpy, graformer_deploy
+lifter = graformer_deploy.Lifter.load(sys.argv[1], threads=2)
+pixels = numpy.random.default_rng(0).uniform(100, 900, (9, 17, 2))
+def pages_after(calls):
+    for n in range(calls):
+        lifter.lift(pixels[: 1 + n % 9], "coco17", (1000, 1000))
+    return int(open("/proc/self/statm").read().split()[1])
+print(numpy.diff([pages_after(2000) for _ in range(5)]).min())
+"""
+    # The allocator grows now and then, but a leak of even 16 bytes a call would add 8 pages in every round.
+    assert int(python(code, DATA / "format1" / "bundle")) < 4

@@ -5,7 +5,6 @@ import warnings
 
 import torch
 
-from graformer_deploy.errors import UnavailableError, first_line
 from graformer_deploy.export.job import Job
 from graformer_deploy.export.torchscript import serialise
 from graformer_deploy.files import cache_dir
@@ -20,20 +19,17 @@ def write(job: Job) -> list[Artifact]:
     timings.parent.mkdir(parents=True, exist_ok=True)
     most = max(job.max_batch, 2)  # torch.export takes a size of 1 for a constant
     shapes = {"min_shape": (1, joints, 2), "opt_shape": (min(64, most), joints, 2), "max_shape": (most, joints, 2)}
-    try:
-        # The module's own types set the precision: the dynamo front end ignores `enabled_precisions`.
-        compiled = library.compile(
-            copy.deepcopy(job.module(precision)).cuda(),
-            ir="dynamo",
-            arg_inputs=[library.Input(**shapes, dtype=torch.float32)],
-            require_full_compilation=True,
-            min_block_size=1,
-            disable_tf32=True,
-            timing_cache_path=str(timings),
-        )
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", ".*torch.jit.*")
-            job.files[name] = serialise(torch.jit.trace(compiled, torch.tensor(job.example[:2], device="cuda")))
-    except Exception as error:  # its passes raise all kinds
-        raise UnavailableError(f"Torch-TensorRT could not compile the model: {first_line(error)}") from error
+    # The module's own types set the precision: the dynamo front end ignores `enabled_precisions`.
+    compiled = library.compile(
+        copy.deepcopy(job.module(precision)).cuda(),
+        ir="dynamo",
+        arg_inputs=[library.Input(**shapes, dtype=torch.float32)],
+        require_full_compilation=True,
+        min_block_size=1,
+        disable_tf32=True,
+        timing_cache_path=str(timings),
+    )
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*torch.jit.*")
+        job.files[name] = serialise(torch.jit.trace(compiled, torch.tensor(job.example[:2], device="cuda")))
     return [Artifact("torch-tensorrt", "torch-tensorrt", precision, name, f"torch {torch.__version__}", platform)]
