@@ -40,8 +40,13 @@ if(GRAFORMER_TENSORRT)
 endif()
 
 if(GRAFORMER_LIBTORCH)
-  find_package(Torch REQUIRED)
-  target_link_libraries(graformer PRIVATE torch)
+  # Not find_package(Torch): for a CUDA build of torch that demands the CUDA toolkit, which this backend does not use.
+  find_library(TORCH_LIBRARY torch_cpu HINTS ${CMAKE_PREFIX_PATH} ${Torch_DIR}/..
+               PATH_SUFFIXES lib ../../lib REQUIRED)
+  get_filename_component(torch_lib ${TORCH_LIBRARY} DIRECTORY)
+  target_include_directories(graformer SYSTEM PRIVATE ${torch_lib}/../include
+                                                      ${torch_lib}/../include/torch/csrc/api/include)
+  target_link_libraries(graformer PRIVATE ${TORCH_LIBRARY} ${torch_lib}/libc10.so)
   target_compile_features(graformer PRIVATE cxx_std_20)  # for LibTorch's headers; ours stays C++17
 endif()
 
