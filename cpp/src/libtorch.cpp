@@ -1,4 +1,5 @@
 // The bundle's FP32 TorchScript file, on the CPU.
+#include <ATen/ops/from_blob.h>
 #include <torch/csrc/jit/python/update_graph_executor_opt.h>
 #include <torch/csrc/jit/serialization/import.h>
 

@@ -55,6 +55,9 @@ def main() -> None:
     except OSError as error:
         print(f"error: {error.strerror or error}{f': {error.filename}' if error.filename else ''}", file=sys.stderr)
         sys.exit(2)
+    except ModuleNotFoundError as error:  # after `pip install --no-deps`
+        print(f"error: this needs {error.name}, which is not installed", file=sys.stderr)
+        sys.exit(2)
     except MemoryError:
         print("error: out of memory; use a smaller file or batch", file=sys.stderr)
         sys.exit(2)
