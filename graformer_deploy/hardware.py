@@ -11,6 +11,15 @@ def usable_cores() -> int:
 
 
 def cpu_name() -> str:
+    return _cpu_field("model name") or platform.processor() or platform.machine()
+
+
+def has_vnni() -> bool:
+    """Whether the processor is known to have x86's INT8 dot products."""
+    return "_vnni" in _cpu_field("flags")
+
+
+def _cpu_field(name: str) -> str:
     info = Path("/proc/cpuinfo")
-    named = re.search(r"model name\s*: (.+)", info.read_text()) if info.exists() else None
-    return named[1] if named else platform.processor() or platform.machine()
+    found = re.search(rf"^{name}\s*: (.+)", info.read_text(), re.MULTILINE) if info.exists() else None
+    return found[1] if found else ""

@@ -8,7 +8,7 @@ import numpy as np
 import onnxruntime
 
 from graformer_deploy.bundle import Bundle
-from graformer_deploy.hardware import usable_cores
+from graformer_deploy.hardware import has_vnni, usable_cores
 from graformer_deploy.manifest import INPUT_NAME, Artifact
 
 # Poses at a time. INT8 weights fit in a core's cache beside a few poses; FP32 ones do not, so more share each read.
@@ -25,8 +25,8 @@ class OnnxRunner:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = 1
         options.log_severity_level = 3
-        # AVX2 without VNNI saturates on signed INT8 weights; this has them converted to unsigned there.
-        options.add_session_config_entry("session.x64quantprecision", "1")
+        if not has_vnni():  # AVX2 saturates on signed INT8 weights; unsigned ones are exact, but slower
+            options.add_session_config_entry("session.x64quantprecision", "1")
         if not optimise:
             options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         self._session = onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
