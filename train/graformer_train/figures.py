@@ -23,7 +23,7 @@ def predictions(checkpoint: Checkpoint, dataset: str, path: Path | None) -> Figu
     """Poses spread over the data, or synthetic ones if there is none, each in colour over its truth in grey."""
     network, count = checkpoint.network, _LINES * _ACROSS
     skeleton = network.skeleton
-    if path is None and dataset in ("npz", "generated-hands"):
+    if path is None and dataset == "npz":
         examples = make_examples(synthetic_poses(skeleton, count), Frontend.of(skeleton, checkpoint.normalisation))
     else:
         examples = held_out_examples(checkpoint, dataset, path)

@@ -10,8 +10,9 @@ from graformer_deploy.errors import InputError
 from graformer_deploy.keypoints.readers import reading
 from graformer_deploy.pose_files import read_poses
 from graformer_deploy.poses import PoseSet
-from graformer_deploy.skeleton import Skeleton
+from graformer_deploy.skeleton import HAND21, Skeleton
 from graformer_deploy.synthetic.hands import generate_hands
+from graformer_deploy.synthetic.scenes import synthetic_poses
 from graformer_train.datasets import h36m, hands, mpi3dhp
 
 Split = Literal["train", "test"]
@@ -24,15 +25,16 @@ _READERS: dict[str, Callable[[Path, Split], PoseSet]] = {
     "fhad": hands.read_fhad,
     "ganerated": hands.read_ganerated,
 }
-_GENERATED = {"train": (500_000, 0), "test": (5_000, 1)}  # how many, and the seed
+_GENERATED_TRAIN, _GENERATED_TEST = 500_000, 5_000
 
 
 def read_dataset(name: str, path: Path | None, split: Split, skeleton: Skeleton) -> PoseSet:
     """A plain npz has no splits, and is read whole."""
     if name == "generated-hands":
-        count, seed = _GENERATED[split]
-        generated = generate_hands(count, np.random.default_rng(seed)).astype(np.float32)
-        return PoseSet("generated hands", positions_m=generated, side=np.full(count, "right"))
+        if split == "test":
+            return synthetic_poses(HAND21, _GENERATED_TEST, seed=1)
+        generated = generate_hands(_GENERATED_TRAIN, np.random.default_rng(0)).astype(np.float32)
+        return PoseSet("generated hands", positions_m=generated, side=np.full(_GENERATED_TRAIN, "right"))
     if name != "npz" and name not in _READERS:
         raise InputError(f"there is no data set {name!r}; expected one of: npz, {', '.join(_READERS)}, generated-hands")
     if path is None:
