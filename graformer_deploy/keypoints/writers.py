@@ -1,9 +1,9 @@
 """Lifted poses as npz, JSON or CSV."""
 
 import csv
+import io
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Any
 
 import msgspec
@@ -82,10 +82,10 @@ def as_text(text: str) -> str:
 
 
 def _write_csv(lifted: Lifted, path: Path) -> None:
-    writer = csv.writer(SimpleNamespace(write=str))  # writerow returns what write does, here the line
-
     def line(cells: list[Any]) -> str:
-        return writer.writerow([as_text(cell) if isinstance(cell, str) else int(cell) for cell in cells])[:-2]
+        buffer = io.StringIO()
+        csv.writer(buffer).writerow(as_text(cell) if isinstance(cell, str) else int(cell) for cell in cells)
+        return buffer.getvalue()[:-2]
 
     frame, _ = next(_frames(lifted))
     labels = [key for key in next(_people(lifted)) if not key.endswith("_m")]
