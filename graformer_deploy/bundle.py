@@ -123,7 +123,7 @@ def write_bundle(bundle: Bundle, path: Path) -> None:
     path = path.resolve()
     bundle.manifest.files = {name: sha256(content) for name, content in sorted(bundle.files.items())}
     text = msgspec.json.format(msgspec.json.encode(bundle.manifest), indent=1)
-    text = re.sub(rb"\[[-+\d\s.,e]*\]", lambda row: b"".join(row[0].split()), text)  # a row of numbers on one line
+    text = re.sub(rb"\[\n[-+\d\s.,e]*\]", lambda row: b"".join(row[0].split()), text)  # a row of numbers on one line
     draft = path.with_name(f".{path.name}.{uuid4().hex[:8]}")
     draft.mkdir(parents=True)
     try:

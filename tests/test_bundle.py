@@ -86,6 +86,13 @@ def test_a_manifest_cannot_name_a_file_outside(own_bundle, name):
         read_bundle(own_bundle)
 
 
+def test_a_name_with_numbers_in_brackets_is_kept(own_bundle):
+    opened = read_bundle(own_bundle)
+    opened.manifest.model = "run [1, 2].pth.tar"
+    write_bundle(opened, own_bundle)
+    assert read_bundle(own_bundle).manifest.model == "run [1, 2].pth.tar"
+
+
 def test_a_newer_format(own_bundle):
     (own_bundle / "manifest.json").write_text('{"format_version": 2}')
     with pytest.raises(InputError, match="version 2"):
