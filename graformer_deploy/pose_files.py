@@ -6,10 +6,10 @@ from pathlib import Path
 
 import numpy as np
 
-from graformer_deploy.arrays import read_arrays
+from graformer_deploy.arrays import check_rows, read_arrays
 from graformer_deploy.errors import InputError
 from graformer_deploy.frontend import numbers
-from graformer_deploy.keypoints.detections import Detections, read_sides
+from graformer_deploy.keypoints.detections import MAX_POSES, Detections, read_sides
 from graformer_deploy.keypoints.names import layout_of_names
 from graformer_deploy.keypoints.readers import is_numpy, read_raw, reading
 from graformer_deploy.keypoints.readers.numpy_formats import POINT_KEYS, from_arrays
@@ -22,10 +22,14 @@ _MAX_EXTENT_M = 10.0
 
 def read_poses(path: Path, skeleton: Skeleton, hints: Hints | None = None) -> PoseSet:
     hints = hints or Hints()
-    arrays = read_arrays(path) if is_numpy(path) else {}
-    if "positions_m" not in arrays:
+    if not is_numpy(path):
         return _pose_set(path, resolve(read_raw(path, skeleton.is_hand), path, skeleton, hints))
+    arrays = read_arrays(path)
     with reading(path):
+        if "positions_m" not in arrays:
+            found = from_arrays(arrays)
+            check_rows(path, len(found), MAX_POSES)
+            return _pose_set(path, resolve(found, path, skeleton, hints))
         positions = _positions(arrays["positions_m"])
         count = len(positions)
         groups = arrays["action"].astype(str).reshape(count) if "action" in arrays else None
