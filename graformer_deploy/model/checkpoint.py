@@ -13,6 +13,7 @@ from graformer_deploy.bundle import CHECKPOINT, Bundle
 from graformer_deploy.camera import Normalisation
 from graformer_deploy.errors import InputError, first_line
 from graformer_deploy.files import write_whole
+from graformer_deploy.manifest import Version
 from graformer_deploy.model.config import ModelConfig
 from graformer_deploy.model.network import ADJACENCY_EPSILON, GraFormer
 from graformer_deploy.skeleton import Skeleton
@@ -29,11 +30,7 @@ class Checkpoint:
     """What the file did not store and no flag gave."""
 
 
-class _Version(msgspec.Struct):
-    format_version: int
-
-
-class _Header(_Version):
+class _Header(Version):
     config: ModelConfig
     skeleton: Skeleton
     normalisation: Normalisation
@@ -62,7 +59,7 @@ def read_checkpoint(path: Path) -> Checkpoint:
             text = (file.metadata() or {}).get(_METADATA_KEY)
             if text is None:
                 raise InputError(f"{path} is a safetensors file of another program; expected a GraFormer checkpoint")
-            if (version := msgspec.json.decode(text, type=_Version).format_version) > FORMAT_VERSION:
+            if (version := msgspec.json.decode(text, type=Version).format_version) > FORMAT_VERSION:
                 raise InputError(f"{path} has format version {version}; this gfdeploy reads up to {FORMAT_VERSION}")
             header = msgspec.json.decode(text, type=_Header)
             weights = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118 (not iterable)

@@ -45,23 +45,33 @@ class PairFeed:
         return self._inputs[rows], self._targets[rows]
 
 
+class Motion:
+    """3D poses to draw from. Bodies are drawn by rarity, and varied."""
+
+    def __init__(self, poses: Tensor, skeleton: Skeleton) -> None:
+        self.poses, self.skeleton = poses, skeleton
+        odds = (bodies.rarity(poses, skeleton) if skeleton.is_body else poses.new_ones(len(poses))).double()
+        self._cumulative = odds.cumsum(dim=0) / odds.sum()
+
+    def draw(self, draws: Draws) -> Tensor:
+        poses = self.poses[draws.choose(self._cumulative)]
+        if self.skeleton.is_body:
+            poses = bodies.vary(poses, self.poses[draws.choose(self._cumulative)], self.skeleton, draws)
+        return poses
+
+
 class MotionFeed:
     """3D poses, each seen anew by a random camera and detector."""
 
     def __init__(self, poses: Tensor, skeleton: Skeleton, norm: Normalisation, batch_size: int, seed: int) -> None:
         self.size = len(poses)
-        self._poses, self._skeleton, self._norm, self._batch_size, self._seed = poses, skeleton, norm, batch_size, seed
-        odds = (bodies.rarity(poses, skeleton) if skeleton.is_body else poses.new_ones(self.size)).double()
-        self._cumulative = odds.cumsum(dim=0) / odds.sum()
+        self._motion, self._norm, self._batch_size, self._seed = Motion(poses, skeleton), norm, batch_size, seed
         self._steps_at_once = max(1, _POSES_AT_ONCE[poses.device.type] // batch_size)
         self._round, self._pairs = -1, (torch.empty(0), torch.empty(0))
 
     def sample(self, count: int, seed: int) -> tuple[Tensor, Tensor]:
-        draws = Draws(count, seed, self._poses.device)
-        poses = self._poses[draws.choose(self._cumulative)]
-        if self._skeleton.is_body:
-            poses = bodies.vary(poses, self._poses[draws.choose(self._cumulative)], self._skeleton, draws)
-        return random_views(poses, self._skeleton, self._norm, draws)
+        draws = Draws(count, seed, self._motion.poses.device)
+        return random_views(self._motion.draw(draws), self._motion.skeleton, self._norm, draws)
 
     def batch(self, step: int) -> tuple[Tensor, Tensor]:
         current, place = divmod(step, self._steps_at_once)
