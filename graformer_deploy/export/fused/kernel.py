@@ -108,7 +108,7 @@ def graformer(
     square = column[:, None] * COLUMNS + column[None, :]
     total = tl.zeros_like(stream)
     operand = _normalise(stream, WIDTH) if tl.load(flags) & NORMALISE else stream.to(tl.float16)
-    held, older = operand, operand
+    held, older = tl.zeros_like(operand), tl.zeros_like(operand)
     for step in tl.range(STEPS, num_stages=STAGES):
         flag = tl.load(flags + 1 + step)
         weight = tl.load(weights + step * WIDTH * WIDTH + tile, tile_mask, 0.0)
