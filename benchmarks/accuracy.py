@@ -11,10 +11,10 @@ from pathlib import Path
 import numpy as np
 
 from graformer_deploy import Lifter
-from graformer_deploy.metrics import joint_errors_mm, root_relative
-from graformer_deploy.poses import PoseSet
-from graformer_deploy.synthetic.rotations import any_rotation
-from graformer_deploy.synthetic.scenes import project
+from graformer_deploy.pose.metrics import joint_errors_mm, root_relative
+from graformer_deploy.pose.people import PoseSet
+from graformer_deploy.pose.synthetic.rotations import any_rotation
+from graformer_deploy.pose.synthetic.scenes import project
 
 Case = tuple[str, np.ndarray, dict]  # its name, the true 3D joints, and the arguments of `lift`
 _LIMB_JOINTS = np.array([2, 3, 5, 6, 12, 13, 15, 16])  # knees, ankles, elbows and wrists in h36m17

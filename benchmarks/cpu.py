@@ -13,13 +13,13 @@ import numpy as np
 import onnxsim
 
 from graformer_deploy import Lifter, compile
-from graformer_deploy.bench import Subject, hardware, measure
-from graformer_deploy.bundle import read_bundle
+from graformer_deploy.bundle.directory import read_bundle
 from graformer_deploy.export.onnx import export_graph
 from graformer_deploy.model.load import load_model
+from graformer_deploy.pose.synthetic.scenes import synthetic_inputs
+from graformer_deploy.reports.bench import Subject, hardware, measure
 from graformer_deploy.runtime.onnxruntime import OnnxRunner
 from graformer_deploy.runtime.runner import artifacts_for
-from graformer_deploy.synthetic.scenes import synthetic_inputs
 
 BASE_MFLOP = 22.6  # for each pose
 

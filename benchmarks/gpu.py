@@ -17,14 +17,14 @@ import typer
 from matplotlib.figure import Figure
 
 from graformer_deploy import GraformerError, Lifter, compile
-from graformer_deploy.bench import Subject, Timing, bundle_subjects, hardware, measure
-from graformer_deploy.bundle import read_bundle
+from graformer_deploy.bundle.directory import read_bundle
 from graformer_deploy.export.fused.build import Builder, widths
-from graformer_deploy.metrics import joint_errors_mm
 from graformer_deploy.model.fold import fold
 from graformer_deploy.model.load import load_model
+from graformer_deploy.pose.metrics import joint_errors_mm
+from graformer_deploy.pose.synthetic.scenes import synthetic_inputs
+from graformer_deploy.reports.bench import Subject, Timing, bundle_subjects, hardware, measure
 from graformer_deploy.runtime.cuda.driver import current_gpu
-from graformer_deploy.synthetic.scenes import synthetic_inputs
 
 MAX_DRIFT_MM = 0.5
 PEERS = ("graph replay", "torch.compile")

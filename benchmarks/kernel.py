@@ -9,13 +9,13 @@ import time
 
 import networkx
 
+from graformer_deploy.bundle.config import PRESETS
 from graformer_deploy.export.fused.build import SHARED_KIB, tilings, widths
 from graformer_deploy.export.fused.cubin import compile_cubin
 from graformer_deploy.export.fused.program import pack, shape_of
-from graformer_deploy.model.config import PRESETS
 from graformer_deploy.model.fold import fold
 from graformer_deploy.model.network import GraFormer
-from graformer_deploy.skeleton import BODY16, HAND21
+from graformer_deploy.pose.skeleton import BODY16, HAND21
 
 _STEPS_A_BLOCK = 14
 

@@ -11,8 +11,8 @@ import time
 
 MAKE_FILES = """
 import json, numpy as np
-from graformer_deploy.skeleton import H36M17
-from graformer_deploy.synthetic.scenes import synthetic_poses
+from graformer_deploy.pose.skeleton import H36M17
+from graformer_deploy.pose.synthetic.scenes import synthetic_poses
 poses = synthetic_poses(H36M17, 100_000, seed=11)
 np.savez("labelled.npz", keypoints_px=poses.keypoints_px[:10_000], positions_m=poses.positions_m[:10_000])
 points = np.pad(poses.keypoints_px, ((0, 0), (0, 0), (0, 1)), constant_values=0.9).round(2)
@@ -25,7 +25,7 @@ np.savetxt("100000.csv", rows, "%g", ",", header=",".join(f"{a}{n}" for n in ran
 LOAD = "import numpy as np, graformer_deploy as g; g.Lifter.load({!r}).run(np.zeros((1, {}, 2)))"
 IN_PROCESS = """
 import timeit, numpy as np, graformer_deploy as g
-from graformer_deploy.synthetic.scenes import synthetic_inputs
+from graformer_deploy.pose.synthetic.scenes import synthetic_inputs
 lifter, pixels = g.Lifter.load("graformer-bundle"), np.load("100000.npy")
 x = synthetic_inputs(lifter.frontend, 100_000)
 for count, repeat in ((1, 2000), (64, 100), (100_000, 3)):

@@ -10,9 +10,9 @@ from pathlib import Path
 
 import numpy as np
 
-from graformer_deploy.skeleton import BODY16
-from graformer_deploy.synthetic.rotations import X, Z, turn
-from graformer_deploy.synthetic.scenes import project
+from graformer_deploy.pose.skeleton import BODY16
+from graformer_deploy.pose.synthetic.rotations import X, Z, turn
+from graformer_deploy.pose.synthetic.scenes import project
 
 FRAMES = 60
 

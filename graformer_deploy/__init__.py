@@ -7,10 +7,10 @@ from graformer_deploy.errors import CheckError, GraformerError, InputError, Unav
 
 if TYPE_CHECKING:
     from graformer_deploy.compiler import compile
-    from graformer_deploy.keypoints.smoothing import Smoother
-    from graformer_deploy.keypoints.tracks import Tracker
+    from graformer_deploy.lifter import Lifter
     from graformer_deploy.model.options import ImportOptions
-    from graformer_deploy.runtime.lifter import Lifter
+    from graformer_deploy.motion.smoothing import Smoother
+    from graformer_deploy.motion.tracks import Tracker
 
 __version__ = "0.1.0"
 __all__ = [
@@ -29,9 +29,9 @@ __all__ = [
 _HOMES = {
     "compile": "compiler",
     "ImportOptions": "model.options",
-    "Lifter": "runtime.lifter",
-    "Smoother": "keypoints.smoothing",
-    "Tracker": "keypoints.tracks",
+    "Lifter": "lifter",
+    "Smoother": "motion.smoothing",
+    "Tracker": "motion.tracks",
 }
 
 

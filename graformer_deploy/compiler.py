@@ -14,8 +14,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from graformer_deploy.builtin import DEFAULT_BUNDLE
-from graformer_deploy.bundle import (
+from graformer_deploy.bundle.directory import (
     CHECKPOINT,
     PROBE_INPUTS,
     PROBE_OUTPUTS,
@@ -24,23 +23,24 @@ from graformer_deploy.bundle import (
     npy_bytes,
     write_bundle,
 )
-from graformer_deploy.drift import Outputs
+from graformer_deploy.bundle.manifest import DEFAULT_BUDGETS_MM, FORMAT_VERSION, Artifact, Manifest, Precision
 from graformer_deploy.errors import CheckError, GraformerError, InputError, UnavailableError, first_line
 from graformer_deploy.export.job import Job
-from graformer_deploy.frontend import Frontend
-from graformer_deploy.keypoints.resolve import Hints
-from graformer_deploy.manifest import DEFAULT_BUDGETS_MM, FORMAT_VERSION, Artifact, Manifest, Precision
-from graformer_deploy.metrics import joint_errors_mm, root_relative
+from graformer_deploy.export.outputs import Outputs
+from graformer_deploy.formats.pose_files import read_poses
+from graformer_deploy.formats.resolve import Hints
 from graformer_deploy.model.checkpoint import checkpoint_bytes
 from graformer_deploy.model.fold import fold
 from graformer_deploy.model.load import load_model
 from graformer_deploy.model.options import ImportOptions
-from graformer_deploy.pose_files import read_poses
+from graformer_deploy.pose.frontend import Frontend
+from graformer_deploy.pose.metrics import joint_errors_mm, root_relative
+from graformer_deploy.pose.synthetic.scenes import synthetic_inputs
 from graformer_deploy.runtime.cuda.driver import find_gpu
 from graformer_deploy.runtime.cuda.session import GpuRunner
 from graformer_deploy.runtime.fused import kernels_for
 from graformer_deploy.runtime.runner import AUTO_ORDER, Runner, start
-from graformer_deploy.synthetic.scenes import synthetic_inputs
+from graformer_deploy.system.builtin import DEFAULT_BUNDLE
 
 # Each has a module of that name in `export`, with `write(job)`. ONNX is first, since engines are built from it.
 TARGETS = ("onnx", "torchscript", "tensorrt", "torch-tensorrt", "fused")

@@ -5,9 +5,9 @@ import json
 
 import numpy as np
 
-from graformer_deploy.keypoints.layouts import LAYOUTS
-from graformer_deploy.skeleton import BODY16
-from graformer_deploy.synthetic.scenes import synthetic_poses
+from graformer_deploy.pose.layouts import LAYOUTS
+from graformer_deploy.pose.skeleton import BODY16
+from graformer_deploy.pose.synthetic.scenes import synthetic_poses
 
 SIZE, FRAMES = (1280, 960), [8, 9, 10, 11]
 _BODY = dict(zip(BODY16.joint_names, synthetic_poses(BODY16, 4).keypoints_px.round(2).swapaxes(0, 1), strict=True))

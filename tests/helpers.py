@@ -8,11 +8,11 @@ from pathlib import Path
 import pytest
 import torch
 
-from graformer_deploy.camera import Normalisation
-from graformer_deploy.metrics import joint_errors_mm
 from graformer_deploy.model.checkpoint import Checkpoint
 from graformer_deploy.model.network import GraFormer
 from graformer_deploy.model.options import ImportOptions
+from graformer_deploy.pose.geometry import Normalisation
+from graformer_deploy.pose.metrics import joint_errors_mm
 from graformer_deploy.runtime.cuda.driver import find_gpu
 
 ROOT = Path(__file__).parent.parent

@@ -6,8 +6,8 @@ from helpers import shared
 
 from benchmarks.accuracy import mpjpe_by_case
 from graformer_deploy import Lifter
-from graformer_deploy.skeleton import HAND21
-from graformer_deploy.synthetic.hands import generate_hands
+from graformer_deploy.pose.skeleton import HAND21
+from graformer_deploy.pose.synthetic.hands import generate_hands
 
 
 def test_body(lifter):

@@ -11,14 +11,14 @@ import pytest
 from helpers import DATA, ROOT, SMALL, drift_mm, error_of, need, needs_no_gpu
 
 from graformer_deploy import CheckError, InputError, Lifter, compile
-from graformer_deploy.bundle import PROBE_OUTPUTS, npy_bytes, read_bundle, write_bundle
-from graformer_deploy.drift import Outputs
+from graformer_deploy.bundle.directory import PROBE_OUTPUTS, npy_bytes, read_bundle, write_bundle
 from graformer_deploy.model.load import load_model
+from graformer_deploy.reports.check import Outputs
 
 # Writes one of two versions of a bundle, over and over.
 WRITER = """
 import sys, itertools, pathlib
-from graformer_deploy.bundle import read_bundle, write_bundle
+from graformer_deploy.bundle.directory import read_bundle, write_bundle
 bundles = [read_bundle(path) for path in sys.argv[2:]]
 print(flush=True)
 for bundle in itertools.cycle(bundles):

@@ -3,10 +3,10 @@ import pytest
 from google.protobuf import text_format
 from helpers import DATA, SMALL, error_of, gfdeploy, need, needs_no_gpu, python, report
 
-from graformer_deploy.bench import Timing, _int8_notes
+from graformer_deploy.pose.skeleton import BODY16
+from graformer_deploy.pose.synthetic.scenes import synthetic_poses
+from graformer_deploy.reports.bench import Timing, _int8_notes
 from graformer_deploy.runtime.onnxruntime import OnnxRunner
-from graformer_deploy.skeleton import BODY16
-from graformer_deploy.synthetic.scenes import synthetic_poses
 
 
 def test_help_imports_nothing_heavy():

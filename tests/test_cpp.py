@@ -13,9 +13,9 @@ import torch
 from helpers import ROOT, need, needs_gpu, needs_no_gpu, unavailable
 
 from graformer_deploy import Lifter
-from graformer_deploy.bundle import PROBE_OUTPUTS, npy_bytes, read_bundle, write_bundle
-from graformer_deploy.keypoints.layouts import LAYOUTS
-from graformer_deploy.synthetic.scenes import synthetic_inputs, synthetic_poses
+from graformer_deploy.bundle.directory import PROBE_OUTPUTS, npy_bytes, read_bundle, write_bundle
+from graformer_deploy.pose.layouts import LAYOUTS
+from graformer_deploy.pose.synthetic.scenes import synthetic_inputs, synthetic_poses
 
 pytestmark = pytest.mark.xdist_group("cpp")  # built once
 SANITIZE = "-DCMAKE_CXX_FLAGS=-fsanitize=address,undefined -fno-sanitize-recover=all"

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from graformer_deploy import InputError, UnavailableError
-from graformer_deploy.bundle import read_bundle
+from graformer_deploy.bundle.directory import read_bundle
 from graformer_deploy.model.fold import fold
 from graformer_deploy.model.load import load_model
 from graformer_deploy.runtime.cuda.arrays import borrow, on_gpu

@@ -11,11 +11,11 @@ from graformer_train.paper import paper_figures
 from helpers import drift_mm, report
 
 from graformer_deploy import InputError
-from graformer_deploy.model.config import PRESETS, ModelConfig
+from graformer_deploy.bundle.config import PRESETS, ModelConfig
 from graformer_deploy.model.load import load_model
-from graformer_deploy.skeleton import BODY16, H36M17, HAND21
-from graformer_deploy.synthetic.bodies import generate_bodies
-from graformer_deploy.synthetic.scenes import project, synthetic_poses
+from graformer_deploy.pose.skeleton import BODY16, H36M17, HAND21
+from graformer_deploy.pose.synthetic.bodies import generate_bodies
+from graformer_deploy.pose.synthetic.scenes import project, synthetic_poses
 
 HANDS = synthetic_poses(HAND21, 12).positions_m
 

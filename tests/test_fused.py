@@ -9,15 +9,15 @@ import pytest
 from helpers import drift_mm, need, python, random_checkpoint, shared
 
 from graformer_deploy import UnavailableError
-from graformer_deploy.bundle import read_bundle
+from graformer_deploy.bundle.config import PRESETS, ModelConfig
+from graformer_deploy.bundle.directory import read_bundle
 from graformer_deploy.export.fused.program import pack, shape_of
-from graformer_deploy.frontend import Frontend
-from graformer_deploy.model.config import PRESETS, ModelConfig
 from graformer_deploy.model.fold import fold
 from graformer_deploy.model.load import load_model
+from graformer_deploy.pose.frontend import Frontend
+from graformer_deploy.pose.skeleton import BODY16, H36M17, HAND21, parse_skeleton
+from graformer_deploy.pose.synthetic.scenes import synthetic_inputs
 from graformer_deploy.runtime.fused import choose, kernels_for
-from graformer_deploy.skeleton import BODY16, H36M17, HAND21, parse_skeleton
-from graformer_deploy.synthetic.scenes import synthetic_inputs
 
 # Triton chooses its interpreter as it is imported, so this runs in a process of its own.
 INTERPRET = """

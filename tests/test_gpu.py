@@ -11,10 +11,10 @@ import torch
 from helpers import drift_mm, gfdeploy, needs_gpu, report
 
 from graformer_deploy import InputError, Lifter, UnavailableError
-from graformer_deploy.bundle import read_bundle
+from graformer_deploy.bundle.directory import read_bundle
+from graformer_deploy.pose.synthetic.scenes import synthetic_inputs
 from graformer_deploy.runtime.cuda.driver import current_gpu
 from graformer_deploy.runtime.engine_builder import load_tensorrt
-from graformer_deploy.synthetic.scenes import synthetic_inputs
 
 pytestmark = needs_gpu
 needs_torch_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA build of torch")

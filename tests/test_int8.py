@@ -13,14 +13,14 @@ from graformer_calib.smoothing import smooth
 from helpers import SMALL, drift_mm, error_of, need, report, shared
 
 from graformer_deploy import InputError, Lifter, compile
-from graformer_deploy.bundle import read_bundle
-from graformer_deploy.drift import Outputs
-from graformer_deploy.frontend import Frontend
+from graformer_deploy.bundle.directory import read_bundle
 from graformer_deploy.model.fold import fold
 from graformer_deploy.model.folded import Product
 from graformer_deploy.model.load import load_model
-from graformer_deploy.skeleton import BODY16
-from graformer_deploy.synthetic.scenes import synthetic_inputs, synthetic_poses
+from graformer_deploy.pose.frontend import Frontend
+from graformer_deploy.pose.skeleton import BODY16
+from graformer_deploy.pose.synthetic.scenes import synthetic_inputs, synthetic_poses
+from graformer_deploy.reports.check import Outputs
 
 POSES = synthetic_poses(BODY16, 600, seed=7)
 

@@ -9,12 +9,12 @@ import torch
 from helpers import DATA, drift_mm, needs_no_gpu, python, shared
 
 from graformer_deploy import InputError, Lifter, UnavailableError
-from graformer_deploy.camera import face, gather_joints
-from graformer_deploy.keypoints.layouts import LAYOUTS
-from graformer_deploy.metrics import root_relative
-from graformer_deploy.skeleton import BODY16, HAND21
-from graformer_deploy.synthetic.rotations import Y, turn
-from graformer_deploy.synthetic.scenes import project, synthetic_inputs, synthetic_poses
+from graformer_deploy.pose.geometry import face, gather_joints
+from graformer_deploy.pose.layouts import LAYOUTS
+from graformer_deploy.pose.metrics import root_relative
+from graformer_deploy.pose.skeleton import BODY16, HAND21
+from graformer_deploy.pose.synthetic.rotations import Y, turn
+from graformer_deploy.pose.synthetic.scenes import project, synthetic_inputs, synthetic_poses
 
 PEOPLE = synthetic_poses(BODY16, 200, seed=5)
 CAMERA = {"layout": "body16", "image_size": (1000, 1000), "focal_px": 1145}

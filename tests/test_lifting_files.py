@@ -9,10 +9,10 @@ from PIL import Image
 
 from examples.live_loop import lift_live, pretend_detector
 from graformer_deploy import InputError, Smoother, Tracker
-from graformer_deploy.keypoints.lifted import lift_all, smoothed
-from graformer_deploy.keypoints.resolve import Hints, read_detections
-from graformer_deploy.keypoints.writers import write_lifted
-from graformer_deploy.skeleton import BODY16
+from graformer_deploy.formats.resolve import Hints, read_detections
+from graformer_deploy.formats.writers import write_lifted
+from graformer_deploy.lifting.file import lift_all, smoothed
+from graformer_deploy.pose.skeleton import BODY16
 
 PERSON = files.points()[0]
 

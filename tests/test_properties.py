@@ -3,15 +3,15 @@ from helpers import random_checkpoint
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from graformer_deploy.bundle.config import ModelConfig
 from graformer_deploy.export.onnx import Graphs
-from graformer_deploy.metrics import aligned_errors_mm, auc, joint_errors_mm, pck, root_relative
-from graformer_deploy.model.config import ModelConfig
 from graformer_deploy.model.fold import fold
 from graformer_deploy.model.graph import chebyshev_basis
+from graformer_deploy.pose.metrics import aligned_errors_mm, auc, joint_errors_mm, pck, root_relative
+from graformer_deploy.pose.skeleton import BODY16, parse_skeleton
+from graformer_deploy.pose.synthetic.rotations import any_rotation
+from graformer_deploy.pose.synthetic.scenes import synthetic_inputs
 from graformer_deploy.runtime.onnxruntime import OnnxRunner
-from graformer_deploy.skeleton import BODY16, parse_skeleton
-from graformer_deploy.synthetic.rotations import any_rotation
-from graformer_deploy.synthetic.scenes import synthetic_inputs
 
 seeds = st.integers(0, 2**16)
 configs = st.builds(

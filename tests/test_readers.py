@@ -12,13 +12,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from graformer_deploy import InputError
-from graformer_deploy.keypoints.layouts import LAYOUTS
-from graformer_deploy.keypoints.lifted import lift_all
-from graformer_deploy.keypoints.names import canonical
-from graformer_deploy.keypoints.resolve import Hints, read_detections
-from graformer_deploy.skeleton import BODY16, HAND21
-from graformer_deploy.synthetic.scenes import synthetic_poses
-from graformer_deploy.unpickle import unpickle
+from graformer_deploy.formats.resolve import Hints, read_detections
+from graformer_deploy.formats.unpickle import unpickle
+from graformer_deploy.lifting.file import lift_all
+from graformer_deploy.pose.layouts import LAYOUTS
+from graformer_deploy.pose.names import canonical
+from graformer_deploy.pose.skeleton import BODY16, HAND21
+from graformer_deploy.pose.synthetic.scenes import synthetic_poses
 
 SIZED = Hints(image_size=files.SIZE)
 
@@ -219,7 +219,7 @@ def test_huge_claims_are_refused_under_a_memory_cap(tmp_path):
         file.truncate(5 * 2**30)
     code = """
 import resource, sys, pathlib
-from graformer_deploy.keypoints.readers import InputError, read_raw
+from graformer_deploy.formats.readers import InputError, read_raw
 resource.setrlimit(resource.RLIMIT_AS, (2**30, 2**30))
 for name in "rows values memo zipped sparse".split():
     try:

@@ -5,14 +5,14 @@ import pytest
 from helpers import DATA, HAND_OPTIONS, need, report, shared
 
 from graformer_deploy import compile
-from graformer_deploy.bundle import read_bundle
-from graformer_deploy.metrics import root_relative
-from graformer_deploy.model.config import PRESETS
+from graformer_deploy.bundle.config import PRESETS
+from graformer_deploy.bundle.directory import read_bundle
 from graformer_deploy.model.fold import fold
 from graformer_deploy.model.load import load_model
 from graformer_deploy.model.network import GraFormer
+from graformer_deploy.pose.metrics import root_relative
+from graformer_deploy.pose.skeleton import BODY16, HAND21
 from graformer_deploy.runtime.runner import start
-from graformer_deploy.skeleton import BODY16, HAND21
 
 
 @pytest.fixture(params=["small_random", "hand_random", "large_random", "base_trained"])

@@ -15,13 +15,13 @@ from helpers import SMALL, error_of, gfdeploy, need, report
 from PIL import Image
 
 from graformer_deploy import CheckError, InputError, compile
-from graformer_deploy.bundle import read_bundle
+from graformer_deploy.bundle.directory import read_bundle
 from graformer_deploy.model.load import load_model
-from graformer_deploy.plot import save_figure
-from graformer_deploy.skeleton import BODY16, H36M17, HAND21
-from graformer_deploy.synthetic.bodies import generate_bodies
-from graformer_deploy.synthetic.hands import generate_hands
-from graformer_deploy.synthetic.scenes import synthetic_poses
+from graformer_deploy.pose.skeleton import BODY16, H36M17, HAND21
+from graformer_deploy.pose.synthetic.bodies import generate_bodies
+from graformer_deploy.pose.synthetic.hands import generate_hands
+from graformer_deploy.pose.synthetic.scenes import synthetic_poses
+from graformer_deploy.reports.plot import save_figure
 
 TINY = {"model.blocks": 1, "model.width": 32, "dataset": "npz", "batch_size": 32, "save_steps": 20}
 

@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from graformer_deploy.camera import MAX_INPUT
 from graformer_deploy.errors import InputError
-from graformer_deploy.frontend import Frontend
-from graformer_deploy.poses import PoseSet, make_examples, typical_radius
-from graformer_deploy.synthetic.scenes import synthetic_inputs
+from graformer_deploy.pose.frontend import Frontend
+from graformer_deploy.pose.geometry import MAX_INPUT
+from graformer_deploy.pose.people import PoseSet, make_examples, typical_radius
+from graformer_deploy.pose.synthetic.scenes import synthetic_inputs
 
 MIN_POSES, ENOUGH_POSES = 16, 500
 _FIT_POSES, _HELD_OUT_POSES, _MOST_READ = 1536, 768, 50_000

@@ -10,12 +10,12 @@ from graformer_calib.observe import before_products
 from graformer_calib.quantised import Quantised, fit, input_scales
 from graformer_calib.ranges import METHODS
 from graformer_calib.smoothing import smooth
+from graformer_deploy.bundle.manifest import Int8Plan, LayerPlan
 from graformer_deploy.errors import CheckError, InputError
-from graformer_deploy.frontend import Frontend
-from graformer_deploy.manifest import Int8Plan, LayerPlan
-from graformer_deploy.metrics import joint_errors_mm
 from graformer_deploy.model.folded import FoldedGraFormer
-from graformer_deploy.poses import PoseSet
+from graformer_deploy.pose.frontend import Frontend
+from graformer_deploy.pose.metrics import joint_errors_mm
+from graformer_deploy.pose.people import PoseSet
 
 _MARGIN = 0.96  # the held-out poses also steer the search, so fresh ones drift a little more
 _RANKING_POSES = 192

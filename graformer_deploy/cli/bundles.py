@@ -5,13 +5,13 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
-from graformer_deploy.builtin import DEFAULT_BUNDLE, model_path
 from graformer_deploy.cli import options as o
 from graformer_deploy.cli.output import print_json, print_table, working
 from graformer_deploy.model.options import ImportOptions
+from graformer_deploy.system.builtin import DEFAULT_BUNDLE, model_path
 
 if TYPE_CHECKING:
-    from graformer_deploy.manifest import Int8Plan, Manifest
+    from graformer_deploy.bundle.manifest import Int8Plan, Manifest
 
 
 def compile(
@@ -40,7 +40,7 @@ def compile(
     """Build a verified bundle from a checkpoint."""
     with working("loading") as progress:
         from graformer_deploy import compiler
-        from graformer_deploy.bundle import read_bundle
+        from graformer_deploy.bundle.directory import read_bundle
 
         compiler.compile(
             model,
@@ -70,7 +70,7 @@ def inspect(
 ) -> None:
     """Describe a checkpoint or a bundle."""
     if model_path(path).is_dir():
-        from graformer_deploy.bundle import read_bundle
+        from graformer_deploy.bundle.directory import read_bundle
 
         return _show_bundle(read_bundle(path).manifest, Path(path), json)
     from graformer_deploy.model.load import load_model
@@ -101,8 +101,8 @@ def export_repository(
     json: o.Json = False,
 ) -> None:
     """Write a model repository for NVIDIA Triton Inference Server."""
-    from graformer_deploy import repository
-    from graformer_deploy.bundle import read_bundle
+    from graformer_deploy.bundle.directory import read_bundle
+    from graformer_deploy.export import repository
 
     model = repository.export_repository(read_bundle(bundle), out, name, str(o.one_backend(backend)), queue_delay_us)
     if json:

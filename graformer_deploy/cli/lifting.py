@@ -5,10 +5,10 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from graformer_deploy.builtin import DEFAULT_BUNDLE
 from graformer_deploy.cli import options as o
 from graformer_deploy.cli.output import note, print_json, working
 from graformer_deploy.errors import InputError
+from graformer_deploy.system.builtin import DEFAULT_BUNDLE
 
 
 def lift(
@@ -31,10 +31,10 @@ def lift(
 ) -> None:
     """Turn a 2D detector's file into 3D poses."""
     with working("lifting"):
-        from graformer_deploy.keypoints.lifted import lift_all, smoothed
-        from graformer_deploy.keypoints.resolve import read_detections
-        from graformer_deploy.keypoints.writers import check_suffix, write_lifted
-        from graformer_deploy.runtime.lifter import Lifter
+        from graformer_deploy.formats.resolve import read_detections
+        from graformer_deploy.formats.writers import check_suffix, write_lifted
+        from graformer_deploy.lifter import Lifter
+        from graformer_deploy.lifting.file import lift_all, smoothed
 
         check_suffix(out)
         if plot:
@@ -51,7 +51,7 @@ def lift(
         lifted = smoothed(lifted, fps) if smooth else lifted
         write_lifted(lifted, out)
         if plot:
-            from graformer_deploy.plot import plot_lifted
+            from graformer_deploy.reports.plot import plot_lifted
 
             plot_lifted(lifted, lifter.frontend, plot, fps, min_score)
     facts = {

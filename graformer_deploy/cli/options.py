@@ -9,7 +9,7 @@ from typer import Argument, Option
 from graformer_deploy.errors import InputError
 
 if TYPE_CHECKING:
-    from graformer_deploy.keypoints.resolve import Hints
+    from graformer_deploy.formats.resolve import Hints
 
 Json = Annotated[bool, Option("--json", help="Print only JSON.")]
 BundlePath = Annotated[Path, Argument(help="A bundle's directory.")]
@@ -32,7 +32,7 @@ PoseRadius = Annotated[float | None, Option(help="Official checkpoints: the size
 
 
 def hints(layout: str | None, image_size: str | None, focal_px: float | None, side: str | None) -> "Hints":
-    from graformer_deploy.keypoints.resolve import Hints
+    from graformer_deploy.formats.resolve import Hints
 
     size = re.fullmatch(r"(\d{1,9})\s*[x\N{MULTIPLICATION SIGN},]\s*(\d{1,9})", (image_size or "").strip().lower())
     if image_size is not None and size is None:

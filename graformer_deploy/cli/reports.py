@@ -5,10 +5,10 @@ from typing import Annotated
 
 from typer import Option
 
-from graformer_deploy.builtin import DEFAULT_BUNDLE
 from graformer_deploy.cli import options as o
 from graformer_deploy.cli.output import number, print_json, print_table, working
 from graformer_deploy.errors import CheckError
+from graformer_deploy.system.builtin import DEFAULT_BUNDLE
 
 
 def check(
@@ -24,9 +24,9 @@ def check(
 ) -> None:
     """Measure each backend's drift from the FP32 network and, with labels, its MPJPE."""
     with working("checking"):
-        from graformer_deploy import drift
-        from graformer_deploy.bundle import read_bundle
-        from graformer_deploy.pose_files import read_poses
+        from graformer_deploy.bundle.directory import read_bundle
+        from graformer_deploy.formats.pose_files import read_poses
+        from graformer_deploy.reports import check as drift
 
         opened = read_bundle(bundle)
         hints = o.hints(layout, image_size, focal_px, side)
@@ -72,8 +72,8 @@ def bench(
 ) -> None:
     """Time each backend, beside the unfolded model and the paper."""
     with working("timing"):
-        from graformer_deploy import bench as timing
-        from graformer_deploy.bundle import read_bundle
+        from graformer_deploy.bundle.directory import read_bundle
+        from graformer_deploy.reports import bench as timing
 
         report = timing.bench(read_bundle(bundle), batch or [1, 64], o.one_backend(backend), threads, seconds)
     if json:
@@ -101,7 +101,7 @@ def bench(
 def doctor(json: o.Json = False) -> None:
     """Show what is installed, what works and what to install."""
     with working("looking"):
-        from graformer_deploy.doctor import diagnose
+        from graformer_deploy.reports.doctor import diagnose
 
         report = diagnose()
     if json:

@@ -137,9 +137,9 @@ def plot(
     with working("drawing"):
         from graformer_train import figures
 
-        from graformer_deploy.keypoints.writers import check_suffix
+        from graformer_deploy.formats.writers import check_suffix
         from graformer_deploy.model.load import load_model
-        from graformer_deploy.plot import save_figure
+        from graformer_deploy.reports.plot import save_figure
 
         if kind not in ("predictions", "adjacency", "basis", "curves"):
             raise InputError(f"there is no plot {kind!r}; expected predictions, adjacency, basis or curves")

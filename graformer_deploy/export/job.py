@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from graformer_deploy.manifest import Int8Plan, Precision
+from graformer_deploy.bundle.manifest import Int8Plan, Precision
 from graformer_deploy.model.folded import FoldedGraFormer
 
 

@@ -8,10 +8,10 @@ import onnx
 import onnxsim
 import torch
 
-from graformer_deploy.bundle import graph_name
+from graformer_deploy.bundle.directory import graph_name
+from graformer_deploy.bundle.manifest import INPUT_NAME, OUTPUT_NAME, Artifact, Precision
 from graformer_deploy.export.job import Job
 from graformer_deploy.export.onnx_int8 import with_integer_kernels, with_qdq
-from graformer_deploy.manifest import INPUT_NAME, OUTPUT_NAME, Artifact, Precision
 from graformer_deploy.model.folded import FoldedGraFormer
 
 OPSET = 19  # the newest that TensorRT 10.3 parses whole

@@ -7,7 +7,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from graformer_deploy.manifest import Int8Plan
+from graformer_deploy.bundle.manifest import Int8Plan
 from graformer_deploy.model.folded import FoldedGraFormer
 
 

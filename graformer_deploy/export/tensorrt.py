@@ -1,8 +1,8 @@
 """TensorRT engines, from the bundle's ONNX graphs."""
 
-from graformer_deploy.bundle import graph_name
+from graformer_deploy.bundle.directory import graph_name
+from graformer_deploy.bundle.manifest import Artifact, gpu_precisions
 from graformer_deploy.export.job import Job
-from graformer_deploy.manifest import Artifact, gpu_precisions
 from graformer_deploy.runtime.engine_builder import build_engine, load_tensorrt
 
 

@@ -5,11 +5,11 @@ import warnings
 
 import torch
 
+from graformer_deploy.bundle.manifest import Artifact
 from graformer_deploy.export.job import Job
 from graformer_deploy.export.torchscript import serialise
-from graformer_deploy.files import cache_dir
-from graformer_deploy.manifest import Artifact
 from graformer_deploy.runtime.torch_tensorrt import load_library
+from graformer_deploy.system.files import cache_dir
 
 
 def write(job: Job) -> list[Artifact]:

@@ -6,8 +6,8 @@ import zipfile
 
 import torch
 
+from graformer_deploy.bundle.manifest import Artifact, Precision
 from graformer_deploy.export.job import Job
-from graformer_deploy.manifest import Artifact, Precision
 
 
 def serialise(module: torch.jit.ScriptModule) -> bytes:

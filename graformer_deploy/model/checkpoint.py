@@ -9,14 +9,14 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
-from graformer_deploy.bundle import CHECKPOINT, Bundle
-from graformer_deploy.camera import Normalisation
+from graformer_deploy.bundle.config import ModelConfig
+from graformer_deploy.bundle.directory import CHECKPOINT, Bundle
+from graformer_deploy.bundle.manifest import Version
 from graformer_deploy.errors import InputError, first_line
-from graformer_deploy.files import write_whole
-from graformer_deploy.manifest import Version
-from graformer_deploy.model.config import ModelConfig
 from graformer_deploy.model.network import ADJACENCY_EPSILON, GraFormer
-from graformer_deploy.skeleton import Skeleton
+from graformer_deploy.pose.geometry import Normalisation
+from graformer_deploy.pose.skeleton import Skeleton
+from graformer_deploy.system.files import write_whole
 
 FORMAT_VERSION = 1
 _METADATA_KEY = "graformer"

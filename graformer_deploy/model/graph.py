@@ -5,8 +5,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import linear
 
-from graformer_deploy.model.config import ModelConfig
-from graformer_deploy.skeleton import Skeleton
+from graformer_deploy.bundle.config import ModelConfig
+from graformer_deploy.pose.skeleton import Skeleton
 
 
 def chebyshev_basis(skeleton: Skeleton, config: ModelConfig) -> np.ndarray:

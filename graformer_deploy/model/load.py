@@ -2,12 +2,12 @@
 
 from pathlib import Path
 
-from graformer_deploy.builtin import BUILTIN_MODELS, model_path
-from graformer_deploy.bundle import read_bundle
+from graformer_deploy.bundle.directory import read_bundle
 from graformer_deploy.errors import InputError
 from graformer_deploy.model.checkpoint import Checkpoint, network_in, read_checkpoint
 from graformer_deploy.model.official import read_official
 from graformer_deploy.model.options import ImportOptions
+from graformer_deploy.system.builtin import BUILTIN_MODELS, model_path
 
 
 def load_model(model: str | Path, options: ImportOptions | None = None, describing: bool = False) -> Checkpoint:

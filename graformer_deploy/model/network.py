@@ -5,9 +5,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import layer_norm
 
-from graformer_deploy.model.config import ModelConfig
+from graformer_deploy.bundle.config import ModelConfig
 from graformer_deploy.model.graph import graph_conv, mix
-from graformer_deploy.skeleton import Skeleton
+from graformer_deploy.pose.skeleton import Skeleton
 
 ADJACENCY_EPSILON = 1e-5
 NORM_EPSILON = 1e-7  # for the native layer norm; the usual 1e-5 would move joints by up to 8 mm

@@ -10,13 +10,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from graformer_deploy.camera import Normalisation
+from graformer_deploy.bundle.config import PRESETS, ModelConfig
 from graformer_deploy.errors import InputError, first_line
 from graformer_deploy.model.checkpoint import Checkpoint, build_network
-from graformer_deploy.model.config import PRESETS, ModelConfig
 from graformer_deploy.model.network import GraFormer
 from graformer_deploy.model.options import ImportOptions
-from graformer_deploy.skeleton import Skeleton, parse_skeleton, skeleton_with
+from graformer_deploy.pose.geometry import Normalisation
+from graformer_deploy.pose.skeleton import Skeleton, parse_skeleton, skeleton_with
 
 MAX_BYTES = 2**31
 # A person about 5 m from cameras like Human3.6M's, in whole-image coordinates.

@@ -1,1 +1,1 @@
-"""Running bundles: the Lifter, and one runner for each backend."""
+"""Running bundles: one runner for each backend."""

@@ -8,11 +8,11 @@ from importlib.util import find_spec
 from types import ModuleType
 from typing import Any
 
-from graformer_deploy.bundle import sha256
+from graformer_deploy.bundle.directory import sha256
+from graformer_deploy.bundle.manifest import INPUT_NAME
 from graformer_deploy.errors import UnavailableError, install_extra, require
-from graformer_deploy.files import cache_dir, write_whole
-from graformer_deploy.manifest import INPUT_NAME
 from graformer_deploy.runtime.cuda.driver import current_gpu, find_gpu
+from graformer_deploy.system.files import cache_dir, write_whole
 
 _OPTIMAL_BATCH = 64
 _RTX_ARCHS = (75, 80, 86, 89, 120, 121)

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from graformer_deploy.bundle import Bundle
+from graformer_deploy.bundle.directory import Bundle
+from graformer_deploy.bundle.manifest import Artifact, Kernel
 from graformer_deploy.errors import UnavailableError
-from graformer_deploy.manifest import Artifact, Kernel
 from graformer_deploy.runtime.cuda.driver import api, checked, current_gpu
 from graformer_deploy.runtime.cuda.session import GpuRunner
 

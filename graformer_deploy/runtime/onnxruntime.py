@@ -7,9 +7,9 @@ from functools import cache
 import numpy as np
 import onnxruntime
 
-from graformer_deploy.bundle import Bundle
-from graformer_deploy.hardware import has_vnni, usable_cores
-from graformer_deploy.manifest import INPUT_NAME, Artifact
+from graformer_deploy.bundle.directory import Bundle
+from graformer_deploy.bundle.manifest import INPUT_NAME, Artifact
+from graformer_deploy.system.processor import has_vnni, usable_cores
 
 # Poses at a time. INT8 weights fit in a core's cache beside a few poses; FP32 ones do not, so more share each read.
 _CHUNK, _INT8_CHUNK = 64, 16

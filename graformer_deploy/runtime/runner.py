@@ -6,10 +6,10 @@ from typing import Protocol
 import numpy as np
 from msgspec.structs import replace
 
-from graformer_deploy.bundle import Bundle, graph_name
+from graformer_deploy.bundle.directory import Bundle, graph_name
+from graformer_deploy.bundle.manifest import Artifact, Precision, gpu_precisions
 from graformer_deploy.errors import CheckError, GraformerError, InputError, UnavailableError, first_line
-from graformer_deploy.manifest import Artifact, Precision, gpu_precisions
-from graformer_deploy.metrics import joint_errors_mm
+from graformer_deploy.pose.metrics import joint_errors_mm
 from graformer_deploy.runtime.torchscript import torch_device
 
 # Each backend's module in this package. It has `open_runner(bundle, artifact, threads)`.

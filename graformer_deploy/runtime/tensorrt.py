@@ -4,13 +4,13 @@ import logging
 from contextlib import suppress
 from typing import Any
 
-from graformer_deploy.bundle import Bundle, graph_name, sha256
+from graformer_deploy.bundle.directory import Bundle, graph_name, sha256
+from graformer_deploy.bundle.manifest import INPUT_NAME, OUTPUT_NAME, Artifact
 from graformer_deploy.errors import UnavailableError
-from graformer_deploy.files import cache_dir, write_whole
-from graformer_deploy.manifest import INPUT_NAME, OUTPUT_NAME, Artifact
 from graformer_deploy.runtime.cuda.driver import current_gpu
 from graformer_deploy.runtime.cuda.session import GpuRunner
 from graformer_deploy.runtime.engine_builder import build_engine, load_tensorrt
+from graformer_deploy.system.files import cache_dir, write_whole
 
 _DIGEST_BYTES = 64
 

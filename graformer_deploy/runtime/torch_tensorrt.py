@@ -2,9 +2,9 @@
 
 from types import ModuleType
 
-from graformer_deploy.bundle import Bundle
+from graformer_deploy.bundle.directory import Bundle
+from graformer_deploy.bundle.manifest import Artifact
 from graformer_deploy.errors import UnavailableError, install_extra, require
-from graformer_deploy.manifest import Artifact
 from graformer_deploy.runtime import torchscript
 from graformer_deploy.runtime.cuda.driver import current_gpu
 

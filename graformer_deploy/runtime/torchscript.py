@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from graformer_deploy.bundle import Bundle
+from graformer_deploy.bundle.directory import Bundle
+from graformer_deploy.bundle.manifest import Artifact
 from graformer_deploy.errors import require
-from graformer_deploy.manifest import Artifact
 
 
 def load_torch() -> ModuleType:

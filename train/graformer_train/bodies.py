@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from graformer_deploy.skeleton import Skeleton
+from graformer_deploy.pose.skeleton import Skeleton
 from graformer_train.draws import Draws
 
 # Human3.6M's published mean bone lengths, by the joint at the bone's end. Its head bone is like CMU's.

@@ -7,15 +7,15 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from graformer_deploy.camera import Normalisation
 from graformer_deploy.errors import InputError
-from graformer_deploy.frontend import Frontend, left_hands
-from graformer_deploy.metrics import joint_errors_mm
+from graformer_deploy.formats.pose_files import read_poses
 from graformer_deploy.model.checkpoint import Checkpoint
 from graformer_deploy.model.network import GraFormer
-from graformer_deploy.pose_files import read_poses
-from graformer_deploy.poses import Examples, PoseSet, make_examples, typical_radius
-from graformer_deploy.skeleton import Skeleton, parse_skeleton
+from graformer_deploy.pose.frontend import Frontend, left_hands
+from graformer_deploy.pose.geometry import Normalisation
+from graformer_deploy.pose.metrics import joint_errors_mm
+from graformer_deploy.pose.people import Examples, PoseSet, make_examples, typical_radius
+from graformer_deploy.pose.skeleton import Skeleton, parse_skeleton
 from graformer_train.datasets import read_dataset
 from graformer_train.feeds import Feed, MotionFeed, PairFeed, derive_seed
 from graformer_train.recipes import Recipe

@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from graformer_deploy.camera import Normalisation
-from graformer_deploy.skeleton import Skeleton
+from graformer_deploy.pose.geometry import Normalisation
+from graformer_deploy.pose.skeleton import Skeleton
 from graformer_train import bodies
 from graformer_train.draws import Draws
 from graformer_train.views import random_views

@@ -14,7 +14,7 @@ import torch
 import torch.distributed as dist
 from torch.nn.parallel import DistributedDataParallel
 
-from graformer_deploy.bundle import sha256
+from graformer_deploy.bundle.directory import sha256
 from graformer_deploy.errors import CheckError, InputError, UnavailableError
 from graformer_deploy.model.checkpoint import Checkpoint, checkpoint_bytes
 from graformer_deploy.model.network import GraFormer

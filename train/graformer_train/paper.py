@@ -1,6 +1,6 @@
 """The figures of the GraFormer paper (Zhao, Wang and Tian, CVPR 2022), by data set and model."""
 
-from graformer_deploy.model.config import ModelConfig
+from graformer_deploy.bundle.config import ModelConfig
 
 # By width, then by Chebyshev order or `semantic`.
 _H36M_CONVOLUTIONS = {

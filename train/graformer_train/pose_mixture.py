@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from graformer_deploy.skeleton import H36M17
+from graformer_deploy.pose.skeleton import H36M17
 from graformer_train.draws import Draws
 from graformer_train.feeds import Motion
 

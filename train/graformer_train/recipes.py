@@ -8,9 +8,9 @@ import msgspec
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
+from graformer_deploy.bundle.config import PRESETS, ModelConfig
 from graformer_deploy.errors import InputError
 from graformer_deploy.model.checkpoint import Checkpoint
-from graformer_deploy.model.config import PRESETS, ModelConfig
 
 Count = Annotated[int, Meta(ge=1)]
 Positive = Annotated[float, Meta(gt=0)]

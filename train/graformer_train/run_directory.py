@@ -9,8 +9,8 @@ import safetensors.torch
 from filelock import FileLock, Timeout
 
 from graformer_deploy.errors import InputError, first_line
-from graformer_deploy.files import write_whole
 from graformer_deploy.model.checkpoint import Checkpoint, save_checkpoint
+from graformer_deploy.system.files import write_whole
 from graformer_train.optimise import Optimiser
 
 LOG, BEST, LAST, STATE = "metrics.jsonl", "best.safetensors", "last.safetensors", "resume.safetensors"

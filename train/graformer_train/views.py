@@ -4,9 +4,9 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from graformer_deploy.camera import Normalisation, face, gather_joints
-from graformer_deploy.keypoints.layouts import LAYOUTS, layout_matrix
-from graformer_deploy.skeleton import Skeleton
+from graformer_deploy.pose.geometry import Normalisation, face, gather_joints
+from graformer_deploy.pose.layouts import LAYOUTS, layout_matrix
+from graformer_deploy.pose.skeleton import Skeleton
 from graformer_train import bodies
 from graformer_train.draws import Draws
 

@@ -1,8 +1,8 @@
 """The fused target: the whole network as one Triton kernel, compiled ahead of time."""
 
+from graformer_deploy.bundle.manifest import Artifact
 from graformer_deploy.errors import UnavailableError, install_extra, require
 from graformer_deploy.export.job import Job
-from graformer_deploy.manifest import Artifact
 from graformer_deploy.runtime.cuda.driver import find_gpu
 
 CONSTANTS = "fused.bin"

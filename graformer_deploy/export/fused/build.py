@@ -6,10 +6,10 @@ from collections.abc import Iterator
 import numpy as np
 import triton
 
+from graformer_deploy.bundle.manifest import Kernel
 from graformer_deploy.errors import UnavailableError
 from graformer_deploy.export.fused.cubin import Tiling, compile_cubin
 from graformer_deploy.export.fused.program import Shape, pack, shape_of
-from graformer_deploy.manifest import Kernel
 from graformer_deploy.model.folded import FoldedGraFormer
 from graformer_deploy.runtime.cuda.driver import current_gpu
 from graformer_deploy.runtime.cuda.session import GpuRunner

@@ -10,9 +10,9 @@ is one loop over the steps of `program.py`, so the compiler streams the next wei
 import triton
 import triton.language as tl
 
-from graformer_deploy.camera import MAX_INPUT
 from graformer_deploy.export.fused.program import Flag
 from graformer_deploy.model.network import NORM_EPSILON
+from graformer_deploy.pose.geometry import MAX_INPUT
 
 NORMALISE, READ, RELU, ADD, HOLD, FEED, RECALL, ATTEND, CONTINUE = (tl.constexpr(int(flag)) for flag in Flag)
 EPSILON, LIMIT = tl.constexpr(NORM_EPSILON), tl.constexpr(MAX_INPUT)

@@ -7,12 +7,12 @@ from typing import Literal
 import numpy as np
 
 from graformer_deploy.errors import InputError
-from graformer_deploy.keypoints.readers import reading
-from graformer_deploy.pose_files import read_poses
-from graformer_deploy.poses import PoseSet
-from graformer_deploy.skeleton import HAND21, Skeleton
-from graformer_deploy.synthetic.hands import generate_hands
-from graformer_deploy.synthetic.scenes import synthetic_poses
+from graformer_deploy.formats.pose_files import read_poses
+from graformer_deploy.formats.readers import reading
+from graformer_deploy.pose.people import PoseSet
+from graformer_deploy.pose.skeleton import HAND21, Skeleton
+from graformer_deploy.pose.synthetic.hands import generate_hands
+from graformer_deploy.pose.synthetic.scenes import synthetic_poses
 from graformer_train.datasets import h36m, hands, mpi3dhp
 
 Split = Literal["train", "test"]

@@ -4,10 +4,10 @@ from pathlib import Path
 
 import numpy as np
 
-from graformer_deploy.arrays import read_arrays
 from graformer_deploy.errors import InputError
-from graformer_deploy.poses import PoseSet, join
-from graformer_deploy.synthetic.rotations import X, Z, turn
+from graformer_deploy.formats.arrays import read_arrays
+from graformer_deploy.pose.people import PoseSet, join
+from graformer_deploy.pose.synthetic.rotations import X, Z, turn
 
 _SUBJECTS = {"train": ("S1", "S5", "S6", "S7", "S8"), "test": ("S9", "S11")}
 _H36M17 = [0, 1, 2, 3, 6, 7, 8, 12, 13, 14, 15, 17, 18, 19, 25, 26, 27]  # of the 32 stored joints

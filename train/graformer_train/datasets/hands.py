@@ -4,8 +4,8 @@ from pathlib import Path
 
 import numpy as np
 
-from graformer_deploy.poses import PoseSet, join
-from graformer_deploy.unpickle import unpickle
+from graformer_deploy.formats.unpickle import unpickle
+from graformer_deploy.pose.people import PoseSet, join
 
 # FHAD stores the wrist, the five knuckles, then each finger's other three joints.
 _FHAD_ORDER = [0, *(joint for finger in range(5) for joint in (1 + finger, *range(6 + 3 * finger, 9 + 3 * finger)))]

@@ -5,9 +5,9 @@ from pathlib import Path
 import h5py
 import numpy as np
 
-from graformer_deploy.arrays import check_size
 from graformer_deploy.errors import InputError
-from graformer_deploy.poses import PoseSet, join
+from graformer_deploy.formats.arrays import check_size
+from graformer_deploy.pose.people import PoseSet, join
 
 _H36M17 = [14, 8, 9, 10, 11, 12, 13, 15, 1, 16, 0, 5, 6, 7, 2, 3, 4]
 _INDOORS, _OUTDOORS = ((2048, 2048), 1500.0), ((1920, 1080), 1684.0)  # the image size and the focal length

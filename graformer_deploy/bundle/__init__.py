@@ -1,0 +1,1 @@
+"""A compiled model on disk: its config, its manifest and its directory."""

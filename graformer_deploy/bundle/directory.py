@@ -1,0 +1,157 @@
+"""A bundle in memory, and reading and writing its directory whole."""
+
+import hashlib
+import io
+import re
+import shutil
+import tempfile
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from uuid import uuid4
+
+import msgspec
+import numpy as np
+
+from graformer_deploy.bundle.manifest import FORMAT_VERSION, Manifest, Precision, Version
+from graformer_deploy.errors import InputError
+from graformer_deploy.pose.frontend import Frontend
+from graformer_deploy.system.files import exchange, sync
+
+MANIFEST, SEAL = "manifest.json", "manifest.sha256"
+CHECKPOINT, PROBE_INPUTS, PROBE_OUTPUTS = "model.safetensors", "probe_inputs.npy", "probe_outputs.npy"
+MAX_FILE_BYTES = 2**30
+
+
+def graph_name(precision: Precision) -> str:
+    return f"model.{precision}.onnx"
+
+
+def sha256(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
+
+
+def npy_bytes(array: np.ndarray) -> bytes:
+    np.save(buffer := io.BytesIO(), np.ascontiguousarray(array, "<f4"))
+    return buffer.getvalue()
+
+
+@dataclass(frozen=True)
+class Bundle:
+    """Files are held as the bytes that were hashed, so what runs is what was checked."""
+
+    manifest: Manifest
+    files: dict[str, bytes]
+
+    @cached_property
+    def frontend(self) -> Frontend:
+        layouts = {name: np.array(rows, dtype=float) for name, rows in self.manifest.layouts.items()}
+        return Frontend(self.manifest.skeleton, self.manifest.normalisation, layouts)
+
+    @cached_property
+    def probes(self) -> tuple[np.ndarray, np.ndarray]:
+        """Inputs, and the FP32 network's root-relative outputs."""
+        return np.load(io.BytesIO(self.files[PROBE_INPUTS])), np.load(io.BytesIO(self.files[PROBE_OUTPUTS]))
+
+
+def read_bundle(path: str | Path) -> Bundle:
+    path = Path(path)
+    if not (path / MANIFEST).is_file():
+        raise InputError(f"{path} is not a bundle: it has no {MANIFEST}; make one with `gfdeploy compile`")
+    while True:
+        directory = path.stat()
+        try:
+            return _read(path)
+        except (InputError, FileNotFoundError):
+            if path.stat().st_ctime_ns == directory.st_ctime_ns:  # else a compile replaced it meanwhile
+                raise
+
+
+def _read(path: Path) -> Bundle:
+    def damaged(cause: str) -> InputError:
+        return InputError(f"the bundle {path} is damaged: {cause}; copy or compile it again")
+
+    def content(name: str) -> bytes:
+        file = path / name
+        if not re.fullmatch(r"\w[\w.-]*", name) or file.resolve().parent != path.resolve():
+            raise damaged(f"its manifest names {name!r}, which is outside the bundle")
+        if not file.is_file():
+            raise damaged(f"{name} is missing")
+        if file.stat().st_size > MAX_FILE_BYTES:
+            raise damaged(f"{name} is larger than {MAX_FILE_BYTES:,} bytes")
+        return file.read_bytes()
+
+    text = content(MANIFEST)
+    try:
+        if (version := msgspec.json.decode(text, type=Version).format_version) > FORMAT_VERSION:
+            raise InputError(f"{path} has format version {version}, newer than {FORMAT_VERSION}; upgrade gfdeploy")
+        manifest = msgspec.json.decode(text, type=Manifest)
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise damaged(f"{MANIFEST} cannot be read ({error})") from None
+    files = {name: content(name) for name in manifest.files}
+    for name, digest in manifest.files.items():
+        if sha256(files[name]) != digest:
+            raise damaged(f"{name} does not match its SHA-256")
+    needed = [CHECKPOINT, PROBE_INPUTS, PROBE_OUTPUTS, graph_name("fp32"), graph_name(manifest.precision)]
+    for artifact in manifest.artifacts:
+        needed += [artifact.file, *(kernel.file for kernel in artifact.kernels)]
+    if unlisted := [name for name in needed if name not in files]:
+        raise damaged(f"its manifest has no SHA-256 for {unlisted[0]!r}, or names a file outside the bundle")
+    if content(SEAL) != _seal(text):
+        raise damaged(f"{MANIFEST} does not match {SEAL}")
+    return Bundle(manifest, files)
+
+
+def _seal(manifest: bytes) -> bytes:
+    return f"{sha256(manifest)}  {MANIFEST}\n".encode()
+
+
+def check_destination(path: Path) -> None:
+    if not path.exists():
+        return
+    if not path.is_dir() or (any(path.iterdir()) and not any((path / name).is_file() for name in (SEAL, PROBE_INPUTS))):
+        raise InputError(f"{path} exists and is not a bundle, so it is left alone; choose another --out")
+    if Path.cwd().is_relative_to(path.resolve()):
+        raise InputError(f"{path} holds the working directory, and a bundle is replaced whole; choose another --out")
+
+
+def write_bundle(bundle: Bundle, path: Path) -> None:
+    """Put the bundle at `path` in one step. Files that the user added to a bundle already there are kept."""
+    from filelock import FileLock  # a device that only runs bundles need not have it
+
+    check_destination(path)
+    path = path.resolve()
+    bundle.manifest.files = {name: sha256(content) for name, content in sorted(bundle.files.items())}
+    text = msgspec.json.format(msgspec.json.encode(bundle.manifest), indent=1)
+    text = re.sub(rb"\[\n[-+\d\s.,e]*\]", lambda row: b"".join(row[0].split()), text)  # a row of numbers on one line
+    draft = path.with_name(f".{path.name}.{uuid4().hex[:8]}")
+    draft.mkdir(parents=True)
+    try:
+        for name, content in (bundle.files | {MANIFEST: text, SEAL: _seal(text)}).items():
+            (draft / name).write_bytes(content)
+            sync(draft / name)
+        with FileLock(Path(tempfile.gettempdir(), f"gfdeploy-{sha256(bytes(path))[:16]}.lock")):
+            try:
+                draft.rename(path)
+            except OSError:
+                check_destination(path)
+                _copy_additions(path, draft)
+                exchange(draft, path)
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+
+
+def _copy_additions(old: Path, new: Path) -> None:
+    class Listing(msgspec.Struct):
+        files: dict[str, str]
+
+    def ours(directory: str, names: list[str]) -> set[str]:
+        if Path(directory) != old:
+            return set()
+        try:
+            listed = set(msgspec.json.decode((old / MANIFEST).read_bytes(), type=Listing).files)
+        except (OSError, ValueError):
+            listed = set()  # with a damaged manifest there is no telling, so keep everything
+        return listed | {file.name for file in new.iterdir()}
+
+    shutil.copytree(old, new, symlinks=True, ignore=ours, dirs_exist_ok=True)

@@ -1,0 +1,71 @@
+"""A stand-in figure for artifacts that cannot run here: their graph in FP32, rounded wherever they would round.
+
+ONNX Runtime's CPU provider cannot give this by itself, since it computes most of an FP16 graph in FP32.
+"""
+
+import numpy as np
+import onnx
+from onnx import TensorProto, helper, numpy_helper
+
+from graformer_deploy.bundle.directory import Bundle, graph_name
+from graformer_deploy.bundle.manifest import Artifact
+from graformer_deploy.runtime.onnxruntime import OnnxRunner
+
+_MOVES = ("Reshape", "Transpose", "Relu")  # exact in any precision
+
+
+def arithmetic_of(artifact: Artifact) -> str:
+    """Artifacts with the same arithmetic have the same simulation."""
+    return "fused" if artifact.target == "fused" else artifact.precision
+
+
+def simulator(bundle: Bundle, artifact: Artifact) -> OnnxRunner:
+    fused = artifact.target == "fused"
+    model = onnx.load_from_string(bundle.files[graph_name("fp32" if fused else artifact.precision)])
+    if fused:
+        _round_operands(model.graph)
+    else:
+        model = onnx.shape_inference.infer_shapes(model)
+        _round_results(model.graph)
+    return OnnxRunner(model.SerializeToString(), optimise=False)
+
+
+def _rounding(source: str, result: str) -> list[onnx.NodeProto]:
+    return [
+        helper.make_node("Cast", [source], [f"{result}.half"], to=TensorProto.FLOAT16),
+        helper.make_node("Cast", [f"{result}.half"], [result], to=TensorProto.FLOAT),
+    ]
+
+
+def _round_results(graph: onnx.GraphProto) -> None:
+    """Each FP16 operator computes in FP32 and rounds its result, as a GPU's do."""
+    halves = {value.name for value in graph.value_info if value.type.tensor_type.elem_type == TensorProto.FLOAT16}
+    for tensor in graph.initializer:
+        if tensor.data_type == TensorProto.FLOAT16:
+            tensor.CopyFrom(numpy_helper.from_array(numpy_helper.to_array(tensor).astype(np.float32), tensor.name))
+    nodes = []
+    for node in graph.node:
+        nodes.append(node)
+        if (result := node.output[0]) in halves and node.op_type not in _MOVES:
+            if node.op_type == "Cast":
+                node.CopyFrom(helper.make_node("Identity", node.input, node.output))
+            node.output[0] = f"{result}.exact"
+            nodes += _rounding(node.output[0], result)
+    _set_nodes(graph, nodes)
+
+
+def _round_operands(graph: onnx.GraphProto) -> None:
+    """The fused kernel multiplies FP16 values and keeps all else, its input layer included, in FP32."""
+    products = [n for n, node in enumerate(graph.node) if node.op_type in ("Gemm", "MatMul")]
+    rounded = {*products[2:-2], products[-1]}  # each end is a mix and a product; the last mix is FP32 too
+    nodes = []
+    for n, node in enumerate(graph.node):
+        for side in (0, 1) if n in rounded else ():
+            nodes += _rounding(node.input[side], f"operand.{n}.{side}")
+            node.input[side] = f"operand.{n}.{side}"
+        nodes.append(node)
+    _set_nodes(graph, nodes)
+
+
+def _set_nodes(graph: onnx.GraphProto, nodes: list[onnx.NodeProto]) -> None:
+    graph.CopyFrom(helper.make_graph(nodes, graph.name, graph.input, graph.output, graph.initializer))

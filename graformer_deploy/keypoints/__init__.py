@@ -1,1 +1,0 @@
-"""What surrounds the network: detector files, joint layouts, tracks and smoothing."""

@@ -1,0 +1,1 @@
+"""Lifting more than one batch."""

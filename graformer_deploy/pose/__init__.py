@@ -1,0 +1,1 @@
+"""Skeletons, layouts, cameras, the front end, metrics and sets of people."""

@@ -1,0 +1,163 @@
+"""Latency and throughput of every backend, side by side in one run."""
+
+import itertools
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from importlib.util import find_spec
+
+import numpy as np
+from msgspec import Struct
+
+from graformer_deploy.bundle.directory import Bundle
+from graformer_deploy.errors import InputError, UnavailableError
+from graformer_deploy.lifter import Lifter
+from graformer_deploy.pose.synthetic.scenes import synthetic_inputs
+from graformer_deploy.runtime.cuda.driver import find_gpu
+from graformer_deploy.runtime.runner import BACKENDS, Runner, worth_running
+from graformer_deploy.runtime.torchscript import TorchRunner, load_torch, torch_device
+from graformer_deploy.system.processor import cpu_name, usable_cores
+
+PAPER_MS, PAPER_BATCH, PAPER_HARDWARE = 15.0, 64, "RTX 2080 Ti"
+MAX_BATCH = 2**20
+BASELINE = "eager"
+_ROUNDS, _MIN_CALLS = 3, 2  # backends take turns, so that a busy moment does not fall on one of them
+
+
+@dataclass(frozen=True)
+class Subject:
+    """Something to time."""
+
+    backend: str
+    precision: str
+    device: str
+    run: Callable[[np.ndarray], object]
+    device_ms: Callable[[np.ndarray], float] | None = None
+
+    @classmethod
+    def of(cls, backend: str, precision: str, runner: Runner, run: Callable | None = None) -> "Subject":
+        device_ms = getattr(runner, "device_ms", None) if runner.device == "cuda" else None
+        return cls(backend, precision, runner.device, run or runner.run, device_ms)
+
+
+class Timing(Struct):
+    """Times are host to host, NumPy in and NumPy out, except `device_*`."""
+
+    backend: str
+    precision: str
+    device: str
+    batch: int
+    calls: int
+    median_ms: float
+    p90_ms: float
+    p99_ms: float
+    poses_per_s: float
+    device_median_ms: float | None
+    device_p99_ms: float | None
+    times_faster_than_paper: float | None
+    times_faster_than_eager: float | None = None
+
+
+class Report(Struct):
+    hardware: dict[str, str | int | None]
+    paper: dict[str, str | float]
+    results: list[Timing]
+    notes: list[str]
+    not_run: dict[str, str]
+
+
+def hardware(threads: int | None = None) -> dict[str, str | int | None]:
+    gpu = find_gpu()
+    return {"cpu": cpu_name(), "threads": threads or usable_cores(), "gpu": gpu.name if gpu else None}
+
+
+def bench(
+    bundle: Bundle, batches: Sequence[int], backend: str | None = None, threads: int | None = None, seconds: float = 1.0
+) -> Report:
+    """`seconds` is the time spent on each backend at each batch."""
+    if not all(1 <= batch <= MAX_BATCH for batch in batches) or not 0 < seconds < np.inf:
+        raise InputError(
+            f"got batches {list(batches)} for {seconds} s; expected 1 to {MAX_BATCH:,} and a positive time"
+        )
+    subjects, not_run = bundle_subjects(bundle, backend, threads)
+    pool = synthetic_inputs(bundle.frontend, 4096, seed=3)
+    results = [timing for batch in batches for timing in measure(subjects, pool, batch, seconds)]
+    notes = _int8_notes(results)
+    if bundle.manifest.precision == "fp16" and any(result.device == "cpu" for result in results):
+        notes.append("On the CPU the FP32 graph runs, since it is faster there than FP16.")
+    paper: dict = {"median_ms": PAPER_MS, "batch": PAPER_BATCH, "hardware": f"{PAPER_HARDWARE} (other hardware)"}
+    return Report(hardware(threads), paper, results, notes, not_run)
+
+
+def bundle_subjects(bundle: Bundle, only: str | None, threads: int | None) -> tuple[list[Subject], dict[str, str]]:
+    """Each backend through `Lifter.run`, then the unfolded network; and why the others do not run."""
+    subjects, not_run = [], {}
+    for backend in [only] if only else BACKENDS:
+        try:
+            for artifact in worth_running(bundle, backend):
+                lifter = Lifter(bundle, artifact, threads)
+                subjects.append(Subject.of(backend, lifter.precision, lifter.runner, lifter.run))
+        except UnavailableError as error:
+            if only:
+                raise
+            not_run[backend] = str(error)
+    if not find_spec("torch"):
+        return subjects, not_run | {BASELINE: "torch is not installed"}
+    from graformer_deploy.model.checkpoint import network_in
+
+    if threads:
+        load_torch().set_num_threads(threads)
+    eager = TorchRunner(network_in(bundle).to(torch_device()), MAX_BATCH)
+    return [*subjects, Subject.of(BASELINE, "fp32", eager)], not_run
+
+
+def measure(subjects: list[Subject], pool: np.ndarray, batch: int, seconds: float) -> list[Timing]:
+    """Each call gets other poses than the one before."""
+    rng = np.random.default_rng(batch)
+    inputs = itertools.cycle([pool[rng.integers(len(pool), size=batch)] for _ in range(16 if batch <= 4096 else 2)])
+
+    def sample(call: Callable[[np.ndarray], float], duration: float) -> list[float]:
+        times, end = list[float](), time.perf_counter() + duration
+        while len(times) < _MIN_CALLS or time.perf_counter() < end:
+            times.append(call(next(inputs)))
+        return times
+
+    def host_ms(subject: Subject) -> Callable[[np.ndarray], float]:
+        def call(x: np.ndarray) -> float:
+            began = time.perf_counter()
+            subject.run(x)
+            return 1000 * (time.perf_counter() - began)
+
+        return call
+
+    host, device = ([list[float]() for _ in subjects] for _ in range(2))
+    for subject in subjects:
+        sample(host_ms(subject), seconds / 10)  # warm-up
+    for _, (n, subject) in itertools.product(range(_ROUNDS), enumerate(subjects)):
+        host[n] += sample(host_ms(subject), seconds / _ROUNDS)
+        device[n] += sample(subject.device_ms, seconds / _ROUNDS / 2) if subject.device_ms else []
+
+    timings = []
+    for subject, times, on_device in zip(subjects, host, device, strict=True):
+        median, p90, p99 = np.percentile(times, [50, 90, 99]).tolist()
+        device_median, device_p99 = np.percentile(on_device, [50, 99]).tolist() if on_device else (None, None)
+        names = subject.backend, subject.precision, subject.device
+        paper = PAPER_MS / median if batch == PAPER_BATCH else None
+        timings.append(
+            Timing(*names, batch, len(times), median, p90, p99, 1000 * batch / median, device_median, device_p99, paper)
+        )
+    for baseline in (timing for timing in timings if timing.backend == BASELINE):
+        for timing in timings:
+            timing.times_faster_than_eager = baseline.median_ms / timing.median_ms
+    return timings
+
+
+def _int8_notes(results: list[Timing]) -> list[str]:
+    return [
+        f"INT8 is slower than {other.precision.upper()} on {int8.backend} at batch {int8.batch}: "
+        f"{int8.median_ms:.3g} ms against {other.median_ms:.3g} ms."
+        for int8, other in itertools.product(results, repeat=2)
+        if int8.precision == "int8"
+        and (int8.backend, int8.batch) == (other.backend, other.batch)
+        and int8.median_ms > other.median_ms
+    ]
