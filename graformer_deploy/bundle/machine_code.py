@@ -1,0 +1,21 @@
+"""How the manifest describes a file of machine code for a CPU."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+Instructions = Literal["avx512", "avx2", "neon"]
+
+
+class MachineCode(Struct):
+    """The file starts with code that runs at any page-aligned address. Its constants follow."""
+
+    instructions: Instructions
+    code_bytes: int
+    """A multiple of 64. The constants start here."""
+    entries: dict[str, int]
+    """Where each function starts, by name."""
+    scratch_bytes: int = 0
+    """The working memory that one call needs, aligned to 64 bytes."""
+    arithmetic: str = "FP32"
+    """Of the products by weights, in words for the user."""
