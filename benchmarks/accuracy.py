@@ -12,7 +12,7 @@ import numpy as np
 
 from graformer_deploy import Lifter
 from graformer_deploy.pose.metrics import joint_errors_mm, root_relative
-from graformer_deploy.pose.people import PoseSet
+from graformer_deploy.pose.people import People
 from graformer_deploy.pose.synthetic.rotations import any_rotation
 from graformer_deploy.pose.synthetic.scenes import project
 
@@ -56,9 +56,7 @@ def mpjpe_by_case(lifter: Lifter, path: Path) -> dict[str, float]:
     skeleton = lifter.frontend.skeleton
     cases = (hand_cases if skeleton.is_hand else body_cases)(dict(np.load(path)), np.random.default_rng(0))
     return {
-        name: float(
-            joint_errors_mm(lifter.lift(**seen), PoseSet(name, positions_m=true).positions_for(skeleton)).mean()
-        )
+        name: float(joint_errors_mm(lifter.lift(**seen), People(name, positions_m=true).positions_for(skeleton)).mean())
         for name, true, seen in cases
     }
 

@@ -12,7 +12,8 @@ from graformer_deploy.bundle.directory import Bundle
 from graformer_deploy.bundle.manifest import Artifact
 from graformer_deploy.cache import bundle_for
 from graformer_deploy.errors import CheckError, InputError, UnavailableError
-from graformer_deploy.pose.frontend import numbers
+from graformer_deploy.pose.arguments import numbers
+from graformer_deploy.pose.camera import Camera
 from graformer_deploy.pose.geometry import MAX_INPUT, locate_roots
 from graformer_deploy.runtime.cuda.arrays import on_gpu
 from graformer_deploy.runtime.cuda.session import GpuRunner
@@ -104,7 +105,7 @@ class Lifter:
         without it each person is taken to be on the camera's axis. Hands need `side`, `left` or `right`.
         """
         joints, found = self.frontend.joints(pixels, layout, scores, side, min_score)
-        view = self.frontend.view(joints, found, image_size, focal_px, side)
+        view = self.frontend.view(joints, found, Camera.of(image_size, focal_px, len(joints)), side)
         if view.valid.all():
             return self._network(view.inputs) @ view.rotation.astype(np.float32)
         poses = np.full((*found.shape, 3), np.nan, np.float32)
@@ -131,7 +132,9 @@ class Lifter:
         joints, found = self.frontend.joints(pixels, layout, scores, side, min_score)
         if (poses := numbers(poses, "poses")).shape != (*found.shape, 3):
             raise InputError(f"poses has shape {poses.shape}; expected {(*found.shape, 3)}, as lift() gives")
-        return locate_roots(poses, self.frontend.image_plane(joints, image_size, focal_px), found)
+        camera = Camera.of(image_size, focal_px, len(joints))
+        assert camera is not None
+        return locate_roots(poses, self.frontend.image_plane(joints, camera), found)
 
     def _network(self, inputs: np.ndarray) -> np.ndarray:
         if not len(inputs):

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from graformer_deploy.errors import InputError
+from graformer_deploy.pose.examples import make_examples, typical_radius
 from graformer_deploy.pose.frontend import Frontend
 from graformer_deploy.pose.geometry import MAX_INPUT
-from graformer_deploy.pose.people import PoseSet, make_examples, typical_radius
+from graformer_deploy.pose.people import People
 from graformer_deploy.pose.synthetic.scenes import synthetic_inputs
 
 MIN_POSES, ENOUGH_POSES = 16, 500
@@ -23,7 +24,7 @@ class Calibration:
     warnings: list[str]
 
 
-def calibration_inputs(frontend: Frontend, poses: PoseSet | None) -> Calibration:
+def calibration_inputs(frontend: Frontend, poses: People | None) -> Calibration:
     built_in = synthetic_inputs(frontend, _FIT_POSES + _HELD_OUT_POSES, seed=2)
     if poses is None:
         return Calibration("built-in synthetic poses", built_in[:_FIT_POSES], built_in[_FIT_POSES:], [])

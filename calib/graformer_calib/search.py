@@ -15,14 +15,14 @@ from graformer_deploy.errors import CheckError, InputError
 from graformer_deploy.model.folded import FoldedGraFormer
 from graformer_deploy.pose.frontend import Frontend
 from graformer_deploy.pose.metrics import joint_errors_mm
-from graformer_deploy.pose.people import PoseSet
+from graformer_deploy.pose.people import People
 
 _MARGIN = 0.96  # the held-out poses also steer the search, so fresh ones drift a little more
 _RANKING_POSES = 192
 
 
 def calibrate(
-    model: FoldedGraFormer, frontend: Frontend, poses: PoseSet | None, budget_mm: float, ranges: str = "mse"
+    model: FoldedGraFormer, frontend: Frontend, poses: People | None, budget_mm: float, ranges: str = "mse"
 ) -> tuple[FoldedGraFormer, Int8Plan, np.ndarray]:
     """The model with its constants adjusted, the plan, and the held-out inputs on which the plan was judged."""
     if ranges not in METHODS:

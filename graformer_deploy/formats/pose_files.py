@@ -1,4 +1,4 @@
-"""A `PoseSet` from a file: the plain npz of docs/training.md, or anything that `lift` reads."""
+"""A `People` from a file: the plain npz of docs/training.md, or anything that `lift` reads."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -12,15 +12,16 @@ from graformer_deploy.formats.detections import MAX_POSES, Detections, read_side
 from graformer_deploy.formats.readers import is_numpy, read_raw, reading
 from graformer_deploy.formats.readers.numpy_formats import POINT_KEYS, from_arrays
 from graformer_deploy.formats.resolve import Hints, resolve
-from graformer_deploy.pose.frontend import numbers
+from graformer_deploy.pose.arguments import numbers
+from graformer_deploy.pose.camera import Camera
 from graformer_deploy.pose.names import layout_of_names
-from graformer_deploy.pose.people import PoseSet
+from graformer_deploy.pose.people import People
 from graformer_deploy.pose.skeleton import SKELETONS, Skeleton, skeleton_with
 
 _MAX_EXTENT_M = 10.0
 
 
-def read_poses(path: Path, skeleton: Skeleton, hints: Hints | None = None) -> PoseSet:
+def read_poses(path: Path, skeleton: Skeleton, hints: Hints | None = None) -> People:
     hints = hints or Hints()
     if not is_numpy(path):
         return _pose_set(path, resolve(read_raw(path, skeleton.is_hand), path, skeleton, hints))
@@ -37,7 +38,7 @@ def read_poses(path: Path, skeleton: Skeleton, hints: Hints | None = None) -> Po
             positions = _in_named_order(positions, arrays["joint_names"].astype(str).tolist(), skeleton)
         if not set(POINT_KEYS) & set(arrays):
             side = read_sides(np.broadcast_to(arrays.get("side", np.array(hints.side or "")).astype(str), count))
-            return PoseSet(path.name, positions_m=positions, side=side if skeleton.is_hand else None, groups=groups)
+            return People(path.name, positions_m=positions, side=side if skeleton.is_hand else None, groups=groups)
         found = from_arrays(arrays)
         if len(found) != count:
             raise InputError(f"it has {len(found)} rows of 2D points and {count} of 3D joints")
@@ -48,9 +49,15 @@ def read_poses(path: Path, skeleton: Skeleton, hints: Hints | None = None) -> Po
     return replace(_pose_set(path, found), positions_m=positions, groups=groups)
 
 
-def _pose_set(path: Path, found: Detections) -> PoseSet:
-    return PoseSet(
-        path.name, found.points, found.layout, found.scores, None, found.image_size, found.focal_px, found.side
+def _pose_set(path: Path, found: Detections) -> People:
+    return People(
+        path.name,
+        found.points,
+        found.layout,
+        found.scores,
+        None,
+        Camera.of(found.image_size, found.focal_px, len(found)),
+        found.side,
     )
 
 

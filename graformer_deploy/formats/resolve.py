@@ -8,7 +8,8 @@ import numpy as np
 from graformer_deploy.errors import InputError
 from graformer_deploy.formats.detections import Detections
 from graformer_deploy.formats.readers import read_raw, reading
-from graformer_deploy.pose.frontend import MIN_PIXEL, per_person
+from graformer_deploy.pose.arguments import per_person
+from graformer_deploy.pose.frontend import MIN_PIXEL
 from graformer_deploy.pose.layouts import LAYOUTS
 from graformer_deploy.pose.names import layout_of_names
 from graformer_deploy.pose.skeleton import HAND21, Skeleton

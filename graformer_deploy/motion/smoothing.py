@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from graformer_deploy.errors import InputError
-from graformer_deploy.pose.frontend import numbers
+from graformer_deploy.pose.arguments import numbers
 
 _SPEED_CUTOFF_HZ = 1.0
 _FORGET_AFTER_S = 1.0

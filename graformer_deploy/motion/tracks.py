@@ -9,7 +9,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from graformer_deploy.errors import InputError
-from graformer_deploy.pose.frontend import numbers, present_points
+from graformer_deploy.pose.arguments import numbers
+from graformer_deploy.pose.frontend import present_points
 
 _GATE = 1.5  # the furthest a match may be, in radii of the person: about 40% of their height
 _NEIGHBOURS = 12  # tracks considered on each side of a person, which keeps a crowd linear

@@ -7,6 +7,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from graformer_deploy.errors import InputError
+from graformer_deploy.pose.arguments import numbers
+from graformer_deploy.pose.camera import Camera
 from graformer_deploy.pose.geometry import MIN_SCORE, Normalisation, View, face, gather_joints
 from graformer_deploy.pose.layouts import layout_matrices
 from graformer_deploy.pose.skeleton import Skeleton
@@ -14,27 +16,6 @@ from graformer_deploy.pose.skeleton import Skeleton
 MAX_PIXEL = 1e6
 MIN_PIXEL = 3.0  # MediaPipe's fractions pass 1 for joints that are out of view
 _MIRROR = np.array([-1.0, 1.0, 1.0])
-
-
-def numbers(values: ArrayLike, name: str, dtype: type | None = np.float64) -> np.ndarray:
-    try:
-        array = np.asarray(values)
-    except (TypeError, ValueError) as error:
-        raise InputError(f"{name} must be a rectangular array of numbers: {error}") from None
-    if array.dtype.kind not in "fiub":
-        raise InputError(f"{name} must hold real numbers, got {array.dtype}")
-    with np.errstate(over="ignore"):  # what overflows is infinite, and is met as such
-        return array if dtype is None else array.astype(dtype, copy=False)
-
-
-def per_person(values: ArrayLike, name: str, count: int, *shape: int) -> np.ndarray:
-    """Positive values given once or for each person, as (count, *shape)."""
-    array = numbers(values, name)
-    if array.shape not in (shape, (count, *shape)):
-        raise InputError(f"{name} has shape {array.shape}; expected {shape}, or {(count, *shape)} for one a person")
-    if not ((array > 0) & (array < np.inf)).all():
-        raise InputError(f"{name} must be positive and finite, got {array.min():g} to {array.max():g}")
-    return np.broadcast_to(array, (count, *shape))
 
 
 def present_points(points: np.ndarray, scores: ArrayLike | None, min_score: float | None = None) -> np.ndarray:
@@ -88,16 +69,13 @@ class Frontend:
         self,
         joints: np.ndarray,
         found: np.ndarray,
-        image_size: ArrayLike | None = None,
-        focal_px: ArrayLike | None = None,
+        camera: Camera | None = None,
         side: str | Sequence[str] | np.ndarray | None = None,
     ) -> View:
         """Face each person. With no image size there is no telling where they are, so the camera is not turned."""
         count = len(joints)
-        if image_size is not None:
-            plane = self.image_plane(joints, image_size, focal_px)
-        elif focal_px is not None:
-            raise InputError("a focal length needs the image size too, to place the camera's axis")
+        if camera is not None:
+            plane = self.image_plane(joints, camera)
         else:
             share = found / np.maximum(found.sum(axis=1, keepdims=True), 1)
             plane = (joints - share[:, None] @ joints) / MAX_PIXEL  # as from far away
@@ -107,13 +85,10 @@ class Frontend:
         view = face(plane * mirror[..., :2], found, self.skeleton, self.normalisation)
         return view._replace(rotation=view.rotation * mirror)
 
-    def image_plane(self, joints: np.ndarray, image_size: ArrayLike, focal_px: ArrayLike | None) -> np.ndarray:
+    def image_plane(self, joints: np.ndarray, camera: Camera) -> np.ndarray:
         """Pixels as points on the plane z = 1."""
-        size = per_person(image_size, "image_size", len(joints), 2)
-        if focal_px is None:
-            focal = self.normalisation.default_focal_px(size)
-        else:
-            focal = per_person(focal_px, "focal_px", len(joints))
+        size = camera.image_size
+        focal = self.normalisation.default_focal_px(size) if camera.focal_px is None else camera.focal_px
         return (joints - size[:, None] / 2) / focal[:, None, None]
 
     def _matrix(self, layout: str | None, side: object, shape: tuple[int, ...]) -> np.ndarray:

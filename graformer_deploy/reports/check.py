@@ -9,8 +9,9 @@ from graformer_deploy.bundle.directory import Bundle, graph_name
 from graformer_deploy.bundle.manifest import Artifact
 from graformer_deploy.errors import UnavailableError
 from graformer_deploy.export.outputs import Outputs
+from graformer_deploy.pose.examples import Examples, make_examples
 from graformer_deploy.pose.metrics import aligned_errors_mm, joint_errors_mm
-from graformer_deploy.pose.people import Examples, PoseSet, make_examples
+from graformer_deploy.pose.people import People
 from graformer_deploy.pose.synthetic.scenes import synthetic_inputs
 from graformer_deploy.runtime.onnxruntime import OnnxRunner
 from graformer_deploy.runtime.runner import BACKENDS, artifacts_for, required_artifacts, start, worth_running
@@ -53,13 +54,13 @@ class Report(Struct):
 
 
 def check(
-    bundle: Bundle, data: PoseSet | None = None, backend: str | None = None, budget_mm: float | None = None
+    bundle: Bundle, data: People | None = None, backend: str | None = None, budget_mm: float | None = None
 ) -> Report:
     """Every backend that runs here and a simulation of the rest, or only `backend`."""
     manifest = bundle.manifest
     if data is None:
         inputs = synthetic_inputs(bundle.frontend, _SYNTHETIC_POSES, _SYNTHETIC_SEED)
-        examples = Examples(PoseSet("synthetic poses"), inputs, np.eye(3))
+        examples = Examples(People("synthetic poses"), inputs, np.eye(3))
     else:
         examples = make_examples(data, bundle.frontend)
     true = None if examples.poses.positions_m is None else examples.targets(manifest.skeleton)

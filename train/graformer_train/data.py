@@ -11,10 +11,11 @@ from graformer_deploy.errors import InputError
 from graformer_deploy.formats.pose_files import read_poses
 from graformer_deploy.model.checkpoint import Checkpoint
 from graformer_deploy.model.network import GraFormer
+from graformer_deploy.pose.examples import Examples, make_examples, typical_radius
 from graformer_deploy.pose.frontend import Frontend, left_hands
 from graformer_deploy.pose.geometry import Normalisation
 from graformer_deploy.pose.metrics import joint_errors_mm
-from graformer_deploy.pose.people import Examples, PoseSet, make_examples, typical_radius
+from graformer_deploy.pose.people import People
 from graformer_deploy.pose.skeleton import Skeleton, parse_skeleton
 from graformer_train.datasets import read_dataset
 from graformer_train.feeds import Feed, MotionFeed, PairFeed, derive_seed
@@ -70,11 +71,11 @@ def load_training_data(recipe: Recipe, path: Path | None, val: Path | None, star
 
 
 def prepare(
-    training: PoseSet, validation: PoseSet, skeleton: Skeleton, kind: str, inherited: Normalisation | None = None
+    training: People, validation: People, skeleton: Skeleton, kind: str, inherited: Normalisation | None = None
 ) -> TrainingData:
     """`inherited` is the normalisation of a checkpoint that is being fine-tuned."""
     motion = training.keypoints_px is None
-    if kind == "image" and (motion or training.image_size is None):
+    if kind == "image" and (motion or training.camera is None):
         lacks = "2D points" if motion else "image size"
         raise InputError(f"{training.name} has no {lacks}, which whole-image training needs; use --recipe body")
     if inherited is not None and inherited.kind == kind:
@@ -94,7 +95,7 @@ def prepare(
     return TrainingData(frontend, examples.inputs, examples.targets(skeleton), held_out)
 
 
-def _motion(poses: PoseSet, skeleton: Skeleton) -> np.ndarray:
+def _motion(poses: People, skeleton: Skeleton) -> np.ndarray:
     positions = poses.positions_for(skeleton).astype(np.float32)
     if skeleton.is_body:
         rise = positions[:, skeleton.joint_names.index("thorax")] - positions[:, 0]
@@ -105,11 +106,11 @@ def _motion(poses: PoseSet, skeleton: Skeleton) -> np.ndarray:
     return positions
 
 
-def _fixed_views(poses: PoseSet, frontend: Frontend) -> Examples:
+def _fixed_views(poses: People, frontend: Frontend) -> Examples:
     """Validation for motion alone: views like the training ones, faults included, drawn once."""
     if frontend.normalisation.kind != "person":
         raise InputError(f"{poses.name} has no 2D points, which a whole-image model needs")
     motion = torch.from_numpy(_motion(poses, frontend.skeleton))
     inputs, targets = MotionFeed(motion, frontend.skeleton, frontend.normalisation, 1, 0).sample(_VALIDATION_VIEWS, 0)
     unturned = np.tile(np.eye(3, dtype=np.float32), (_VALIDATION_VIEWS, 1, 1))
-    return Examples(PoseSet(poses.name, positions_m=targets.numpy()), inputs.numpy(), unturned)
+    return Examples(People(poses.name, positions_m=targets.numpy()), inputs.numpy(), unturned)

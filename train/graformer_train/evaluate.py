@@ -9,9 +9,9 @@ from msgspec import Struct
 from graformer_deploy.export.onnx import Graphs
 from graformer_deploy.model.checkpoint import Checkpoint
 from graformer_deploy.model.fold import fold
+from graformer_deploy.pose.examples import Examples, make_examples
 from graformer_deploy.pose.frontend import Frontend
 from graformer_deploy.pose.metrics import aligned_errors_mm, auc, joint_errors_mm, pck
-from graformer_deploy.pose.people import Examples, make_examples
 from graformer_deploy.runtime.onnxruntime import OnnxRunner
 from graformer_train.datasets import read_dataset
 from graformer_train.paper import paper_figures

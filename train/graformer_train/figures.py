@@ -8,9 +8,9 @@ from matplotlib.figure import Figure
 from graformer_deploy.errors import InputError
 from graformer_deploy.model.checkpoint import Checkpoint
 from graformer_deploy.model.network import FeedForward, GraFormer
+from graformer_deploy.pose.examples import make_examples
 from graformer_deploy.pose.frontend import Frontend
 from graformer_deploy.pose.metrics import joint_errors_mm, root_relative
-from graformer_deploy.pose.people import make_examples
 from graformer_deploy.pose.synthetic.scenes import synthetic_poses
 from graformer_deploy.reports.plot import draw_bones, pose_axes
 from graformer_train.evaluate import held_out_examples

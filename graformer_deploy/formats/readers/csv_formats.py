@@ -19,7 +19,7 @@ from graformer_deploy.formats.detections import (
     split_scores,
 )
 from graformer_deploy.formats.readers.table import Row, is_number, read_columns, rows_of
-from graformer_deploy.pose.frontend import per_person
+from graformer_deploy.pose.arguments import per_person
 from graformer_deploy.pose.layouts import LAYOUTS
 from graformer_deploy.pose.names import canonical, is_known
 

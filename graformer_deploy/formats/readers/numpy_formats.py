@@ -6,7 +6,7 @@ import numpy as np
 
 from graformer_deploy.errors import InputError
 from graformer_deploy.formats.detections import Detections, number_frames, number_tracks, read_sides, split_scores
-from graformer_deploy.pose.frontend import numbers, per_person
+from graformer_deploy.pose.arguments import numbers, per_person
 
 POINT_KEYS = ("keypoints_px", "keypoints", "arr_0")
 _SCORE_KEYS = ("scores", "keypoint_scores")

@@ -4,8 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 
+from graformer_deploy.pose.camera import Camera
+from graformer_deploy.pose.examples import make_examples
 from graformer_deploy.pose.frontend import Frontend
-from graformer_deploy.pose.people import PoseSet, make_examples
+from graformer_deploy.pose.people import People
 from graformer_deploy.pose.skeleton import Skeleton
 from graformer_deploy.pose.synthetic.bodies import generate_bodies
 from graformer_deploy.pose.synthetic.hands import generate_hands
@@ -19,14 +21,14 @@ def project(positions_m: np.ndarray, image_size: tuple[float, float], focal_px: 
     return positions_m[..., :2] / positions_m[..., 2:] * focal_px + np.array(image_size) / 2
 
 
-def synthetic_poses(skeleton: Skeleton, count: int, seed: int = 0) -> PoseSet:
+def synthetic_poses(skeleton: Skeleton, count: int, seed: int = 0) -> People:
     """Exact 2D and 3D pairs. For a user's own skeleton, whose anatomy is unknown, the bones point anywhere."""
     rng = np.random.default_rng(seed)
     distance = rng.uniform(4.0, 6.5, (count, 1))
     if skeleton.is_hand:
         poses, distance = generate_hands(count, rng) @ any_rotation(count, rng), distance / 9
     elif skeleton.is_body:
-        upright = PoseSet("", positions_m=generate_bodies(count, rng)).positions_for(skeleton)
+        upright = People("", positions_m=generate_bodies(count, rng)).positions_for(skeleton)
         camera = turn(X, rng.normal(100, 10, count)) @ turn(Z, rng.uniform(0, 360, count))  # 90 degrees is level
         poses = upright @ camera.swapaxes(1, 2)
     else:
@@ -34,13 +36,12 @@ def synthetic_poses(skeleton: Skeleton, count: int, seed: int = 0) -> PoseSet:
         for joint, parent in skeleton.bones:
             poses[:, joint] = poses[:, parent] + rng.normal(0, 0.6 / skeleton.joints**0.5, (count, 3))
     poses += (distance * np.column_stack([rng.uniform(-0.16, 0.16, (count, 2)), np.ones(count)]))[:, None]
-    return PoseSet(
+    return People(
         "synthetic poses",
         keypoints_px=project(poses, _IMAGE_SIZE, _FOCAL_PX),
         layout=skeleton.name,
         positions_m=poses,
-        image_size=np.tile(_IMAGE_SIZE, (count, 1)),
-        focal_px=np.full(count, _FOCAL_PX),
+        camera=Camera.of(_IMAGE_SIZE, _FOCAL_PX, count),
         side=np.full(count, "right"),
     )
 

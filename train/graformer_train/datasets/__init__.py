@@ -9,7 +9,7 @@ import numpy as np
 from graformer_deploy.errors import InputError
 from graformer_deploy.formats.pose_files import read_poses
 from graformer_deploy.formats.readers import reading
-from graformer_deploy.pose.people import PoseSet
+from graformer_deploy.pose.people import People
 from graformer_deploy.pose.skeleton import HAND21, Skeleton
 from graformer_deploy.pose.synthetic.hands import generate_hands
 from graformer_deploy.pose.synthetic.scenes import synthetic_poses
@@ -17,7 +17,7 @@ from graformer_train.datasets import h36m, hands, mpi3dhp
 
 Split = Literal["train", "test"]
 
-_READERS: dict[str, Callable[[Path, Split], PoseSet]] = {
+_READERS: dict[str, Callable[[Path, Split], People]] = {
     "h36m": lambda path, split: h36m.read(path, split, "gt"),
     "h36m-cpn": lambda path, split: h36m.read(path, split, "cpn_ft_h36m_dbb"),
     "3dhp": mpi3dhp.read,
@@ -28,13 +28,13 @@ _READERS: dict[str, Callable[[Path, Split], PoseSet]] = {
 _GENERATED_TRAIN, _GENERATED_TEST = 500_000, 5_000
 
 
-def read_dataset(name: str, path: Path | None, split: Split, skeleton: Skeleton) -> PoseSet:
+def read_dataset(name: str, path: Path | None, split: Split, skeleton: Skeleton) -> People:
     """A plain npz has no splits, and is read whole."""
     if name == "generated-hands":
         if split == "test":
             return synthetic_poses(HAND21, _GENERATED_TEST, seed=1)
         generated = generate_hands(_GENERATED_TRAIN, np.random.default_rng(0)).astype(np.float32)
-        return PoseSet("generated hands", positions_m=generated, side=np.full(_GENERATED_TRAIN, "right"))
+        return People("generated hands", positions_m=generated, side=np.full(_GENERATED_TRAIN, "right"))
     if name != "npz" and name not in _READERS:
         raise InputError(f"there is no data set {name!r}; expected one of: npz, {', '.join(_READERS)}, generated-hands")
     if path is None:

@@ -6,7 +6,8 @@ import numpy as np
 
 from graformer_deploy.errors import InputError
 from graformer_deploy.formats.arrays import read_arrays
-from graformer_deploy.pose.people import PoseSet, join
+from graformer_deploy.pose.camera import Camera
+from graformer_deploy.pose.people import People, join
 from graformer_deploy.pose.synthetic.rotations import X, Z, turn
 
 _SUBJECTS = {"train": ("S1", "S5", "S6", "S7", "S8"), "test": ("S9", "S11")}
@@ -31,7 +32,7 @@ def world_to_cameras(subject: str) -> np.ndarray:
     return (turn(Z, roll) @ turn(X, tilt) @ turn(Z, pan)).astype(np.float32)
 
 
-def read(directory: Path, split: str, detections: str) -> PoseSet:
+def read(directory: Path, split: str, detections: str) -> People:
     worlds = read_arrays(directory / "data_3d_h36m.npz")["positions_3d"].item()
     views = read_arrays(directory / f"data_2d_h36m_{detections}.npz")["positions_2d"].item()
     parts = []
@@ -45,13 +46,12 @@ def read(directory: Path, split: str, detections: str) -> PoseSet:
                 if len(pixels) < count:  # some videos run a little longer than the capture, and none is shorter
                     raise InputError(f"{subject} {action} has {count} 3D frames and only {len(pixels)} 2D ones")
                 parts.append(
-                    PoseSet(
+                    People(
                         "",
                         keypoints_px=np.asarray(pixels[:count, :, :2], np.float32),
                         layout="body16" if pixels.shape[1] == 16 else "h36m17",
                         positions_m=(joints - joints[:, :1]) @ rotations[camera].T,
-                        image_size=np.tile(np.array(_IMAGE_SIZES[camera], np.float32), (count, 1)),
-                        focal_px=np.full(count, _FOCALS_PX[camera], np.float32),
+                        camera=Camera.of(_IMAGE_SIZES[camera], _FOCALS_PX[camera], count),
                         groups=np.full(count, action.split()[0]),
                     )
                 )

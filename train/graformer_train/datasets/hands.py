@@ -5,7 +5,8 @@ from pathlib import Path
 import numpy as np
 
 from graformer_deploy.formats.unpickle import unpickle
-from graformer_deploy.pose.people import PoseSet, join
+from graformer_deploy.pose.camera import Camera
+from graformer_deploy.pose.people import People, join
 
 # FHAD stores the wrist, the five knuckles, then each finger's other three joints.
 _FHAD_ORDER = [0, *(joint for finger in range(5) for joint in (1 + finger, *range(6 + 3 * finger, 9 + 3 * finger)))]
@@ -19,22 +20,21 @@ _GANERATED_TEST_SETS = 11
 
 def _hands(
     name: str, pixels: object, positions_m: object, side: object, size: tuple[int, int], focal: float | None
-) -> PoseSet:
+) -> People:
     points = np.array(pixels, np.float32).reshape(-1, 21, 2)
     count = len(points)
-    poses = PoseSet(
+    poses = People(
         name,
         keypoints_px=points,
         layout="hand21",
         positions_m=np.array(positions_m, np.float32).reshape(count, 21, 3),
-        image_size=np.tile(size, (count, 1)),
-        focal_px=None if focal is None else np.full(count, focal),
+        camera=Camera.of(size, focal, count),
         side=np.broadcast_to(np.array(side), count),
     )
     return join(name, [poses] if count else [])
 
 
-def read_obman(directory: Path, split: str) -> PoseSet:
+def read_obman(directory: Path, split: str) -> People:
     """`SPLIT/meta/*.pkl`, in metres, with y up and z towards the viewer."""
     pixels, positions, sides = [], [], []
     for path in sorted((directory / split / "meta").glob("*.pkl")):
@@ -45,7 +45,7 @@ def read_obman(directory: Path, split: str) -> PoseSet:
     return _hands(f"ObMan ({split}/meta/*.pkl)", pixels, positions, sides, (256, 256), 480.0)
 
 
-def read_fhad(directory: Path, split: str) -> PoseSet:
+def read_fhad(directory: Path, split: str) -> People:
     """The action split. Where the object poses are there too, only their sequences are used, as in the paper."""
     objects = next(iter(directory.glob("Object_6D_pose_annotation*")), None)
     section, sequences = "", [np.empty((0, 21, 3))]
@@ -63,7 +63,7 @@ def read_fhad(directory: Path, split: str) -> PoseSet:
     return _hands(f"FHAD's {split} split", pixels, seen_mm / 1000, "right", (1920, 1080), FHAD_FOCAL_PX)
 
 
-def read_ganerated(directory: Path, split: str) -> PoseSet:
+def read_ganerated(directory: Path, split: str) -> People:
     """`data/noObject/SET/FRAME_joint2D.txt` and `FRAME_joint_pos_global.txt`: left hands, cropped, in millimetres."""
     sets = sorted(directory.glob("data/noObject/[0-9]*"))
     pixels, positions = [], []

@@ -7,14 +7,15 @@ import numpy as np
 
 from graformer_deploy.errors import InputError
 from graformer_deploy.formats.arrays import check_size
-from graformer_deploy.pose.people import PoseSet, join
+from graformer_deploy.pose.camera import Camera
+from graformer_deploy.pose.people import People, join
 
 _H36M17 = [14, 8, 9, 10, 11, 12, 13, 15, 1, 16, 0, 5, 6, 7, 2, 3, 4]
 _INDOORS, _OUTDOORS = ((2048, 2048), 1500.0), ((1920, 1080), 1684.0)  # the image size and the focal length
 _SCENES = [("green screen", *_INDOORS)] * 2 + [("studio", *_INDOORS)] * 2 + [("outdoor", *_OUTDOORS)] * 2
 
 
-def read(directory: Path, split: str) -> PoseSet:
+def read(directory: Path, split: str) -> People:
     if split != "test":
         raise InputError("only MPI-INF-3DHP's test set is read; use it with `gfdeploy eval`")
     parts = []
@@ -29,13 +30,12 @@ def read(directory: Path, split: str) -> PoseSet:
         valid = flags.ravel() > 0
         count = int(valid.sum())
         parts.append(
-            PoseSet(
+            People(
                 "",
                 keypoints_px=pixels.reshape(len(valid), 17, 2)[valid][:, _H36M17],
                 layout="h36m17",
                 positions_m=positions_mm.reshape(len(valid), 17, 3)[valid][:, _H36M17] / 1000,
-                image_size=np.tile(image_size, (count, 1)),
-                focal_px=np.full(count, focal_px),
+                camera=Camera.of(image_size, focal_px, count),
                 groups=np.full(count, scene),
             )
         )

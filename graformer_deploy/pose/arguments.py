@@ -1,0 +1,27 @@
+"""A caller's values as arrays, or an error that names the argument."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from graformer_deploy.errors import InputError
+
+
+def numbers(values: ArrayLike, name: str, dtype: type | None = np.float64) -> np.ndarray:
+    try:
+        array = np.asarray(values)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{name} must be a rectangular array of numbers: {error}") from None
+    if array.dtype.kind not in "fiub":
+        raise InputError(f"{name} must hold real numbers, got {array.dtype}")
+    with np.errstate(over="ignore"):  # what overflows is infinite, and is met as such
+        return array if dtype is None else array.astype(dtype, copy=False)
+
+
+def per_person(values: ArrayLike, name: str, count: int, *shape: int) -> np.ndarray:
+    """Positive values given once or for each person, as (count, *shape)."""
+    array = numbers(values, name)
+    if array.shape not in (shape, (count, *shape)):
+        raise InputError(f"{name} has shape {array.shape}; expected {shape}, or {(count, *shape)} for one a person")
+    if not ((array > 0) & (array < np.inf)).all():
+        raise InputError(f"{name} must be positive and finite, got {array.min():g} to {array.max():g}")
+    return np.broadcast_to(array, (count, *shape))
