@@ -1,11 +1,12 @@
 """A set of people: what a file holds, and what is lifted, trained, calibrated or scored on."""
 
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 
 import numpy as np
 
 from graformer_deploy.errors import InputError
 from graformer_deploy.pose.camera import Camera
+from graformer_deploy.pose.frames import Frames
 from graformer_deploy.pose.layouts import LAYOUTS, layout_matrix
 from graformer_deploy.pose.skeleton import Skeleton, skeleton_with
 
@@ -22,14 +23,25 @@ class People:
     camera: Camera | None = None
     side: np.ndarray | None = None  # (N,), "left" or "right"
     groups: np.ndarray | None = None  # (N,), the action or scene
+    frames: Frames | None = None  # every frame of the file that they came from
+    frame_index: np.ndarray | None = None  # (N,), each person's row in `frames`
+    track: np.ndarray | None = None  # (N,), the file's own ids, which hold within a video; negative where it has none
+    track_names: dict[int, str] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return next((len(rows) for rows in (self.keypoints_px, self.positions_m) if rows is not None), 0)
 
     def __getitem__(self, rows: slice | np.ndarray) -> "People":
-        values = ((field.name, getattr(self, field.name)) for field in fields(self))
+        values = ((item.name, getattr(self, item.name)) for item in fields(self))
         changes: dict = {name: value[rows] for name, value in values if isinstance(value, np.ndarray | Camera)}
         return replace(self, **changes)
+
+    @property
+    def timeline(self) -> tuple[Frames, np.ndarray]:
+        """The frames, and each person's row among them. With no frames of their own, each person is one frame."""
+        if self.frames is None or self.frame_index is None:
+            return Frames.counted(len(self)), np.arange(len(self))
+        return self.frames, self.frame_index
 
     def positions_for(self, skeleton: Skeleton) -> np.ndarray:
         """The 3D joints that this skeleton has."""
@@ -46,11 +58,12 @@ class People:
 
 
 def join(name: str, parts: list[People]) -> People:
-    """One set from several that hold the same arrays."""
+    """One set from several that hold the same arrays. It has no frames or tracks, which hold only within a file."""
     if not parts:
         raise InputError(f"{name} holds no poses")
-    arrays = [field.name for field in fields(People) if isinstance(getattr(parts[0], field.name), np.ndarray)]
+    arrays = [item.name for item in fields(People) if isinstance(getattr(parts[0], item.name), np.ndarray)]
     changes: dict = {key: np.concatenate([getattr(part, key) for part in parts]) for key in arrays}
     if cameras := [part.camera for part in parts if part.camera is not None]:
         changes["camera"] = Camera.join(cameras)
+    changes |= {"frames": None, "frame_index": None, "track": None, "track_names": {}}
     return replace(parts[0], name=name, **changes)
