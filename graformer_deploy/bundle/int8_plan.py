@@ -1,0 +1,45 @@
+"""What a manifest records of an INT8 plan. docs/formats.md describes each field."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+RUN_TIME = "run-time"
+"""The `ranges` of the fused CPU kernel's plan, which finds a scale for each joint as it runs."""
+
+
+class LayerPlan(Struct):
+    """One weight product."""
+
+    name: str
+    precision: Literal["int8", "fp16"]
+    sensitivity_mm: float
+    """The worst kind's mean drift with only this layer in INT8, and any that must go with it."""
+    multiplications: int
+    input_scale: float
+    """Zero where scales are found at run time."""
+    weight_scales: list[float]
+
+
+class Int8Plan(Struct):
+    """Which products are INT8, and how that was decided."""
+
+    layers: list[LayerPlan]
+    ranges: str
+    calibration: str
+    calibration_poses: int
+    held_out_poses: int
+    mean_drift_mm: float
+    """Of the worst kind of person. In format 1, of all the held-out poses."""
+    warnings: list[str]
+    drift_by_kind_mm: dict[str, float] = {}
+
+    @property
+    def int8_layers(self) -> list[LayerPlan]:
+        return [layer for layer in self.layers if layer.precision == "int8"]
+
+    @property
+    def int8_share(self) -> float:
+        """Of the multiplications by weights."""
+        in_int8 = sum(layer.multiplications for layer in self.int8_layers)
+        return in_int8 / sum(layer.multiplications for layer in self.layers)

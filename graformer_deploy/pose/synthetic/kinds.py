@@ -1,0 +1,124 @@
+"""Network inputs for every kind of person that `lift` accepts, labelled by kind.
+
+A mean over all people hides a kind that goes wrong, so drift is judged on the worst kind.
+"""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from graformer_deploy.errors import InputError
+from graformer_deploy.pose.examples import make_examples
+from graformer_deploy.pose.frontend import Frontend
+from graformer_deploy.pose.people import People
+from graformer_deploy.pose.skeleton import Skeleton
+from graformer_deploy.pose.synthetic import faults, filming
+
+Fault = Callable[[People, Frontend, np.random.Generator], People]
+Viewpoint = Callable[[np.ndarray, Skeleton, np.random.Generator], np.ndarray]
+
+_SPARE = 2  # times a kind's share is drawn, since `lift` refuses some people, and some models refuse whole kinds
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Network inputs, and the kind of person that each shows."""
+
+    inputs: np.ndarray  # (N, J, 2), float32
+    kinds: np.ndarray  # (N,), str
+
+    @classmethod
+    def of(cls, inputs: np.ndarray, kind: str) -> "Sample":
+        """Inputs that are all of one kind."""
+        return cls(inputs, np.full(len(inputs), kind))
+
+    @classmethod
+    def interleave(cls, inputs_by_kind: Mapping[str, np.ndarray]) -> "Sample":
+        """The first of each kind, then the second of each, and so on, so that any prefix holds the kinds evenly."""
+        counts = [len(inputs) for inputs in inputs_by_kind.values()]
+        sample = cls(np.concatenate(list(inputs_by_kind.values())), np.repeat(list(inputs_by_kind), counts))
+        turns = np.concatenate([np.arange(count) for count in counts])
+        return sample[np.argsort(turns, kind="stable")]
+
+    def __len__(self) -> int:
+        return len(self.inputs)
+
+    def __getitem__(self, rows: slice | np.ndarray) -> "Sample":
+        return Sample(self.inputs[rows], self.kinds[rows])
+
+    def by_kind(self, values: np.ndarray) -> dict[str, np.ndarray]:
+        """The rows of `values`, which has one for each input, that belong to each kind."""
+        return {kind: values[self.kinds == kind] for kind in dict.fromkeys(self.kinds.tolist())}
+
+    def drift_by_kind(self, errors_mm: np.ndarray) -> dict[str, float]:
+        """The mean of `errors_mm` (N, J) for each kind."""
+        return {kind: float(errors.mean()) for kind, errors in self.by_kind(errors_mm).items()}
+
+    def worst(self, errors_mm: np.ndarray) -> tuple[str, float]:
+        """The kind whose mean of `errors_mm` (N, J) is largest, and that mean. NaN is worse than any number."""
+        drifts = self.drift_by_kind(errors_mm)
+        return list(drifts.items())[np.argmax(list(drifts.values()))]
+
+
+def sample_kinds(frontend: Frontend, count: int, seed: int = 0) -> Sample:
+    """`count` generated inputs, shared evenly among the kinds that this front end accepts."""
+    rng, skeleton = np.random.default_rng(seed), frontend.skeleton
+    viewpoints, kinds_of_fault = _viewpoints(skeleton), _faults(skeleton)
+    kinds = ["clean", *viewpoints, *kinds_of_fault]
+    each = _SPARE * math.ceil(max(count, 1) / len(kinds))
+    drawn = filming.usual_positions(skeleton, each * len(kinds), rng)
+    positions = dict(zip(kinds, np.split(drawn, len(kinds)), strict=True))
+
+    clean = filming.film(positions["clean"], skeleton)
+    inputs = {"clean": _as_lifted(clean, frontend)}
+    if frontend.normalisation.kind == "image":  # as such a model was trained, and as `run` is given them
+        inputs["whole-image"] = make_examples(clean, frontend).inputs
+    for kind, viewpoint in viewpoints.items():
+        people = filming.film(viewpoint(positions[kind], skeleton, rng), skeleton)
+        inputs[kind] = _as_detected(people, [faults.jittery], frontend, rng)
+    for kind, fault in kinds_of_fault.items():
+        inputs[kind] = _as_detected(filming.film(positions[kind], skeleton), [faults.jittery, fault], frontend, rng)
+    return Sample.interleave(inputs)[:count]
+
+
+def degrade(people: People, frontend: Frontend, rng: np.random.Generator) -> dict[str, np.ndarray]:
+    """Real people with each kind of fault, as network inputs. Those whom `lift` would then refuse are left out."""
+    kinds_of_fault = _faults(frontend.skeleton)
+    return {kind: _as_lifted(fault(people, frontend, rng), frontend) for kind, fault in kinds_of_fault.items()}
+
+
+def _viewpoints(skeleton: Skeleton) -> dict[str, Viewpoint]:
+    """Hands and users' own skeletons are at any angle to begin with."""
+    viewpoints: dict[str, Viewpoint] = {"close-up": filming.close_up}
+    if skeleton.is_body or skeleton.is_hand:
+        viewpoints["side-on"] = filming.side_on
+    if skeleton.is_body:
+        viewpoints |= {"lying": filming.lying, "any-angle": filming.any_angle}
+    return viewpoints
+
+
+def _faults(skeleton: Skeleton) -> dict[str, Fault]:
+    kinds: dict[str, Fault] = {"noisy": faults.noisy, "partly-hidden": faults.partly_hidden, "cut-off": faults.cut_off}
+    if any(name.endswith("knee") for name in skeleton.joint_names):  # a user's own body too
+        kinds |= {"waist-up": faults.waist_up, "head-and-shoulders": faults.head_and_shoulders}
+    return kinds
+
+
+def _as_detected(people: People, steps: list[Fault], frontend: Frontend, rng: np.random.Generator) -> np.ndarray:
+    """Generated people's inputs after these faults. Half the bodies come as COCO's points, as most detectors' do."""
+    groups = [people]
+    if frontend.skeleton.is_body:
+        groups = [people[::2], faults.as_coco(people[1::2], frontend, rng)]
+    for fault in steps:
+        groups = [fault(group, frontend, rng) for group in groups]
+    return rng.permutation(np.concatenate([_as_lifted(group, frontend) for group in groups]))
+
+
+def _as_lifted(people: People, frontend: Frontend) -> np.ndarray:
+    """The inputs of those people whom `lift` accepts, who may be none."""
+    try:
+        return make_examples(people, frontend, as_lifted=True).inputs
+    except InputError:
+        return np.empty((0, frontend.skeleton.joints, 2), np.float32)
