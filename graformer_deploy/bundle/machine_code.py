@@ -1,10 +1,8 @@
 """How the manifest describes a file of machine code for a CPU."""
 
-from typing import Literal
-
 from msgspec import Struct
 
-Instructions = Literal["avx512", "avx2", "neon"]
+from graformer_deploy.system.processor import Instructions
 
 
 class MachineCode(Struct):
