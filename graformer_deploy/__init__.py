@@ -11,9 +11,11 @@ if TYPE_CHECKING:
     from graformer_deploy.model.options import ImportOptions
     from graformer_deploy.motion.smoothing import Smoother
     from graformer_deploy.motion.tracks import Tracker
+    from graformer_deploy.pose.camera import Camera
 
 __version__ = "0.1.0"
 __all__ = [
+    "Camera",
     "CheckError",
     "GraformerError",
     "ImportOptions",
@@ -27,6 +29,7 @@ __all__ = [
 
 # Imported on first use, so that the command line starts quickly and only compiling needs torch.
 _HOMES = {
+    "Camera": "pose.camera",
     "compile": "compiler",
     "ImportOptions": "model.options",
     "Lifter": "lifter",

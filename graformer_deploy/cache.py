@@ -1,47 +1,78 @@
-"""Bundles for models that are loaded by name or from a checkpoint: compiled once, into the user's cache."""
+"""From a model's name or path to a backend that serves it. A checkpoint is compiled once, into the user's cache."""
 
 import logging
-from importlib.util import find_spec
+from collections.abc import Callable
+from functools import cache
 from pathlib import Path
+from typing import TypeVar
 
-from graformer_deploy import __version__
 from graformer_deploy.bundle.directory import SEAL, Bundle, read_bundle, sha256, write_bundle
-from graformer_deploy.errors import InputError, require
-from graformer_deploy.runtime.cuda.driver import current_gpu, find_gpu
+from graformer_deploy.bundle.format1 import why_withdrawn
+from graformer_deploy.bundle.manifest import Artifact
+from graformer_deploy.errors import CheckError, InputError, UnavailableError, require
+from graformer_deploy.runtime.backends import AUTO_ORDER, BACKENDS, GRAPHS, backend_name
+from graformer_deploy.runtime.runner import platform_of, worth_running
 from graformer_deploy.system.builtin import BUILTIN_MODELS, model_path
 from graformer_deploy.system.files import cache_dir
 
 _log = logging.getLogger(__name__)
+_Opened = TypeVar("_Opened")
+
+
+def open_model(model: str | Path, backend: str, open_artifact: Callable[[Bundle, Artifact], _Opened]) -> _Opened:
+    """What `open_artifact` returns for the first backend on which it succeeds.
+
+    Args:
+        model: A bundle's directory, a checkpoint or a built-in model's name.
+        backend: `auto`, or the one backend to use.
+        open_artifact: Raises UnavailableError or CheckError to pass a backend over.
+    """
+    given = read_bundle(model_path(model)) if model_path(model).is_dir() else None
+    auto_order = given.manifest.backend_order if given else AUTO_ORDER
+    order = auto_order if backend == "auto" else [backend_name(backend)]
+
+    def open_on(name: str) -> _Opened:
+        bundle = given or _cached_bundle(model, name)
+        artifact = worth_running(bundle, name)[0]
+        opened = open_artifact(bundle, artifact)
+        _warn_of_withdrawn(bundle, artifact)
+        return opened
+
+    for name in order[:-1]:
+        try:
+            return open_on(name)
+        except (UnavailableError, CheckError) as error:
+            _log.log(logging.WARNING if isinstance(error, CheckError) else logging.INFO, "Not %s: %s", name, error)
+    return open_on(order[-1])
 
 
 def bundle_for(model: str | Path, backend: str | None = None) -> Bundle:
     """The bundle at this path, or one made for this machine from a checkpoint or built-in model."""
+    if model_path(model).is_dir():
+        return read_bundle(model_path(model))
+    return open_model(model, backend or "auto", lambda bundle, artifact: bundle)
+
+
+def _warn_of_withdrawn(bundle: Bundle, serving: Artifact) -> None:
+    for artifact in bundle.manifest.artifacts:
+        if artifact.precision == "int8" and (reason := why_withdrawn(bundle.manifest, artifact)):
+            _log.warning("Running %s, since %s.", serving.precision.upper(), reason)
+            return
+
+
+def _cached_bundle(model: str | Path, backend: str) -> Bundle:
+    """A bundle that holds only what this backend needs on this machine."""
     path = model_path(model)
-    if path.is_dir():
-        return read_bundle(path)
     if not path.is_file():
         raise InputError(
             f"there is no bundle or checkpoint {model}, nor a built-in model of that name ({', '.join(BUILTIN_MODELS)})"
         )
-    gpu = current_gpu() if backend in ("fused", "tensorrt", "torch-tensorrt") else find_gpu()
-    if backend is None:
-        targets = ["fused"] if gpu and find_spec("triton") else []
-    else:
-        targets = [] if backend in ("onnxruntime", "tensorrt") else [backend]  # an engine is built on loading
-    half = gpu is not None and backend != "onnxruntime"
-    key = sha256(repr((__version__, targets, half and gpu and gpu.name)).encode() + path.read_bytes())
+    key = sha256(f"{_code_digest()} {backend} {platform_of(backend)} ".encode() + path.read_bytes())
     place = cache_dir() / "bundles" / key[:24]
     try:
         return read_bundle(place)
     except InputError:
-        pass
-    require("torch", "without it only a compiled bundle loads, so make one with `gfdeploy compile` elsewhere")
-    from graformer_deploy.compiler import Options, build
-
-    _log.warning("Compiling %s for this machine, once.", model)
-    bundle = build(model, Options("fp16" if half else "fp32", targets, required=targets if backend else ()))
-    if bundle.manifest.assumed:
-        _log.warning("Assumed %s. `gfdeploy compile` takes other values.", "; ".join(bundle.manifest.assumed))
+        bundle = _compile(model, backend)
     try:
         if place.is_dir():
             (place / SEAL).touch()  # whatever is left of an earlier copy is ours to replace
@@ -49,3 +80,23 @@ def bundle_for(model: str | Path, backend: str | None = None) -> Bundle:
     except OSError as error:
         _log.warning("The next load compiles again, since the cache cannot be written: %s", error)
     return bundle
+
+
+def _compile(model: str | Path, backend: str) -> Bundle:
+    require("torch", "without it only a compiled bundle loads, so make one with `gfdeploy compile` elsewhere")
+    from graformer_deploy.compiler import Options, build
+
+    row = BACKENDS[backend]
+    targets = [GRAPHS if row.builds_on_loading else row.target]
+    _log.warning("Compiling %s for this machine, once.", model)
+    bundle = build(model, Options(row.cached_precision, targets, required=targets, only_here=True))
+    if bundle.manifest.assumed:
+        _log.warning("Assumed %s. `gfdeploy compile` takes other values.", "; ".join(bundle.manifest.assumed))
+    return bundle
+
+
+@cache
+def _code_digest() -> str:
+    """Of this package's source, so that a bundle made by any other code is never picked up, whatever its version."""
+    sources = sorted(Path(__file__).parent.rglob("*.py"))
+    return sha256(b"".join(source.read_bytes() for source in sources))

@@ -1,18 +1,18 @@
 """From a checkpoint to a verified bundle."""
 
-import importlib
 import math
 import re
 import statistics
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
+from msgspec.structs import replace
 
 from graformer_deploy.bundle.directory import (
     CHECKPOINT,
@@ -24,9 +24,9 @@ from graformer_deploy.bundle.directory import (
     write_bundle,
 )
 from graformer_deploy.bundle.manifest import DEFAULT_BUDGETS_MM, FORMAT_VERSION, Artifact, Manifest, Precision
-from graformer_deploy.errors import CheckError, GraformerError, InputError, UnavailableError, first_line
+from graformer_deploy.errors import CheckError, InputError, UnavailableError
 from graformer_deploy.export.job import Job
-from graformer_deploy.export.outputs import Outputs
+from graformer_deploy.export.outputs import Outputs, lift_writer_of, writer_of
 from graformer_deploy.formats.pose_files import read_poses
 from graformer_deploy.formats.resolve import Hints
 from graformer_deploy.model.checkpoint import checkpoint_bytes
@@ -36,14 +36,10 @@ from graformer_deploy.model.options import ImportOptions
 from graformer_deploy.pose.frontend import Frontend
 from graformer_deploy.pose.metrics import joint_errors_mm, root_relative
 from graformer_deploy.pose.synthetic.scenes import synthetic_inputs
-from graformer_deploy.runtime.cuda.driver import find_gpu
-from graformer_deploy.runtime.cuda.session import GpuRunner
-from graformer_deploy.runtime.fused import kernels_for
-from graformer_deploy.runtime.runner import AUTO_ORDER, Runner, start
+from graformer_deploy.runtime.backends import AUTO_ORDER, GRAPHS, TARGETS
+from graformer_deploy.runtime.runner import Runner, faults_as_unavailable, runnable, start
 from graformer_deploy.system.builtin import DEFAULT_BUNDLE
 
-# Each has a module of that name in `export`, with `write(job)`. ONNX is first, since engines are built from it.
-TARGETS = ("onnx", "torchscript", "tensorrt", "torch-tensorrt", "fused")
 MAX_BATCH_LIMIT = 65_536
 _BUILDING = threading.Lock()
 _PROBES = 256
@@ -64,6 +60,8 @@ class Options:
     ranges: str = "mse"
     max_drift_mm: float | None = None
     official: ImportOptions | None = None
+    layout: str | None = None
+    only_here: bool = False
 
     def __post_init__(self) -> None:
         if self.precision not in DEFAULT_BUDGETS_MM:
@@ -94,8 +92,9 @@ def compile(
     `max_drift_mm`, `calib` with `calib_hints` and `ranges`, and `official` for an official checkpoint.
     """
     check_destination(Path(out))
-    required = [*(targets or ()), *(["fused"] if options.get("archs") else ())]
-    bundle = build(model, Options(precision, TARGETS if targets is None else required, required, **options), progress)
+    required = [GRAPHS, *(targets or ()), *(["fused"] if options.get("archs") else ())]
+    tried = list(TARGETS) if targets is None else required
+    bundle = build(model, Options(precision, tried, required, **options), progress)
     write_bundle(bundle, Path(out))
     return Path(out)
 
@@ -122,7 +121,9 @@ def build(model: str | Path, options: Options, progress: Callable[[str], object]
     expected = root_relative(network.run(probes))
     if not np.isfinite(expected).all():
         raise InputError(f"{model} gives NaN or infinity on ordinary poses; its weights are unusable")
-    job = Job(fold(network), precision, max_batch, arch_numbers, probes)
+    job = Job(
+        fold(network), precision, max_batch, arch_numbers, probes, frontend, options.layout, budgets, options.only_here
+    )
     job.files |= {CHECKPOINT: checkpoint_bytes(checkpoint), PROBE_INPUTS: npy_bytes(probes)}
     job.files[PROBE_OUTPUTS] = npy_bytes(expected)
     held_out = None
@@ -151,43 +152,109 @@ def build(model: str | Path, options: Options, progress: Callable[[str], object]
         int8=job.int8[1] if job.int8 else None,
         layouts={name: matrix.tolist() for name, matrix in frontend.layouts.items()},
     )
-    bundle, gpu_ms = Bundle(manifest, job.files), dict[str, float]()
-    on_probes = Outputs(bundle, probes), expected
-    on_held_out = None if held_out is None else (Outputs(bundle, held_out), network.run(held_out))
+    on_probes = Outputs(probes), expected
+    on_held_out = None if held_out is None else (Outputs(held_out), network.run(held_out))
+    assembly = _Assembly(job, manifest, on_probes, on_held_out)
     for target in TARGETS:
-        if target != "onnx" and target not in options.targets:
-            manifest.skipped[target] = f"not asked for; compile with --target {target}"
+        if target not in options.targets:
+            assembly.skipped[target] = f"not asked for; compile with --target {target}"
             continue
         progress(f"building {target}")
-        before = set(job.files)
+        with assembly.attempt(target, required=target in options.required):
+            assembly.add_network(target)
+        if target not in assembly.skipped:
+            with assembly.attempt(f"{target} lift", required=False):
+                assembly.add_lift(target)
+    return assembly.bundle()
+
+
+@dataclass
+class _Assembly:
+    """A bundle as its targets are added."""
+
+    job: Job
+    manifest: Manifest
+    """With no artifacts yet."""
+    probes: tuple[Outputs, np.ndarray]
+    held_out: tuple[Outputs, np.ndarray] | None
+    artifacts: list[Artifact] = field(default_factory=list)
+    lift_artifacts: list[Artifact] = field(default_factory=list)
+    skipped: dict[str, str] = field(default_factory=dict)
+    gpu_ms: dict[str, float] = field(default_factory=dict)
+
+    def bundle(self) -> Bundle:
+        manifest = replace(
+            self.manifest,
+            backend_order=sorted(AUTO_ORDER, key=lambda backend: self.gpu_ms.get(backend, math.inf)),
+            artifacts=list(self.artifacts),
+            lift_artifacts=list(self.lift_artifacts),
+            skipped=dict(self.skipped),
+        )
+        return Bundle(manifest, dict(self.job.files))
+
+    @contextmanager
+    def attempt(self, part: str, required: bool) -> Iterator[None]:
+        """If a part that is not required fails in any way, its files are dropped and the reason is recorded."""
+        files_before = dict(self.job.files)
         try:
-            artifacts = _write(target, job)
-            runners = [start(bundle, artifact) if _runs_here(artifact) else None for artifact in artifacts]
-        except UnavailableError as error:
-            if target == "onnx" or target in options.required:
-                raise UnavailableError(f"cannot build {target}: {error}") from error.__cause__
-            manifest.skipped[target] = str(error)
-            for name in set(job.files) - before:
-                del job.files[name]
-            continue
-        for artifact, runner in zip(artifacts, runners, strict=True):
-            artifact.budget_mm = budgets[artifact.precision]
-            _verify(artifact, runner, on_probes, on_held_out if artifact.precision == "int8" else None)
-            if isinstance(runner, GpuRunner):
-                gpu_ms.setdefault(target, statistics.median(runner.device_ms(probes[:64]) for _ in range(50)))
-        manifest.artifacts += artifacts
-    if len(gpu_ms) > 1:
-        manifest.backend_order.sort(key=lambda backend: gpu_ms.get(backend, math.inf))
-    return bundle
+            with faults_as_unavailable("it failed"):
+                yield
+        except (UnavailableError, CheckError) as error:
+            if required:
+                raise type(error)(f"cannot build {part}: {error}. Nothing was written") from error.__cause__
+            self.skipped[part] = str(error)
+            self.job.files = files_before
+
+    def add_network(self, target: str) -> None:
+        row = TARGETS[target]
+        written = writer_of(target).write(self.job)
+        try:
+            run_here = runnable(row.name, [artifact for artifact in written if artifact.backend])
+        except UnavailableError:
+            run_here = []
+        bundle = self.bundle()
+        runners = {artifact.file: start(bundle, artifact) for artifact in run_here}
+        verified = [self._verified(bundle, artifact, runners.get(artifact.file)) for artifact in written]
+        if row.needs_gpu and row.auto and run_here and not self.job.only_here:
+            self.gpu_ms[row.name] = _device_ms(runners[run_here[0].file], self.job.example[:64])
+        self.artifacts += verified
+
+    def add_lift(self, target: str) -> None:
+        writer = lift_writer_of(target)
+        if writer is None:
+            return
+        written = writer.write(self.job)
+        bundle = self.bundle()
+        self.lift_artifacts += [self._judged(artifact, *writer.measure(bundle, artifact)) for artifact in written]
+
+    def _verified(self, bundle: Bundle, artifact: Artifact, runner: Runner | None) -> Artifact:
+        """INT8 is judged on poses like its calibration's."""
+
+        def drift_mm(outputs: Outputs, expected: np.ndarray) -> np.ndarray:
+            poses = runner.run(outputs.inputs) if runner else outputs.simulated(bundle, artifact)
+            return joint_errors_mm(poses, expected)
+
+        on_probes = drift_mm(*self.probes)
+        drift = drift_mm(*self.held_out) if self.held_out and artifact.precision == "int8" else on_probes
+        artifact = self._judged(artifact, drift, ran=runner is not None)
+        return replace(artifact, probe_limit_mm=max(artifact.budget_mm, _PROBE_MARGIN * float(on_probes.mean())))
+
+    def _judged(self, artifact: Artifact, drift_mm: np.ndarray, ran: bool) -> Artifact:
+        """The artifact with its drift recorded. Raises CheckError if that is over its budget."""
+        mean_mm, budget_mm = float(drift_mm.mean()), self.job.budgets_mm[artifact.precision]
+        if not mean_mm <= budget_mm:
+            size = f"drifts {mean_mm:.3g} mm" if np.isfinite(drift_mm).all() else "overflows"
+            raise CheckError(
+                f"{artifact.file} {size}{'' if ran else ' in simulation'}, over the budget of {budget_mm:g} mm; "
+                "raise --max-drift-mm or use a finer precision"
+            )
+        return replace(
+            artifact, verified=ran, mean_drift_mm=mean_mm, max_drift_mm=float(drift_mm.max()), budget_mm=budget_mm
+        )
 
 
-def _write(target: str, job: Job) -> list[Artifact]:
-    try:
-        return importlib.import_module(f"graformer_deploy.export.{target.replace('-', '_')}").write(job)
-    except (GraformerError, OSError, MemoryError):
-        raise
-    except Exception as error:  # each vendor's compiler has exceptions of its own
-        raise UnavailableError(f"its compiler raised {type(error).__name__}: {first_line(error)}") from error
+def _device_ms(runner: Any, inputs: np.ndarray) -> float:
+    return statistics.median(runner.device_ms(inputs) for _ in range(50))
 
 
 def _parse_archs(archs: Sequence[str]) -> list[int]:
@@ -203,34 +270,3 @@ def _budgets(precision: Precision, asked_mm: float | None) -> dict[Precision, fl
         return DEFAULT_BUDGETS_MM
     slack = max(1.0, asked_mm / DEFAULT_BUDGETS_MM[precision])
     return {name: budget * slack for name, budget in DEFAULT_BUDGETS_MM.items()} | {precision: asked_mm}
-
-
-def _runs_here(artifact: Artifact) -> bool:
-    gpu = find_gpu()
-    if artifact.backend == "fused":
-        return gpu is not None and bool(kernels_for(artifact.kernels, gpu.arch))
-    return gpu is not None if artifact.backend == "tensorrt" else artifact.backend is not None
-
-
-def _verify(
-    artifact: Artifact,
-    runner: Runner | None,
-    probes: tuple[Outputs, np.ndarray],
-    held_out: tuple[Outputs, np.ndarray] | None,
-) -> None:
-    """Record the artifact's drift, and fail if it is over budget. INT8 is judged on poses like its calibration's."""
-
-    def drift_mm(outputs: Outputs, expected: np.ndarray) -> np.ndarray:
-        return joint_errors_mm(runner.run(outputs.inputs) if runner else outputs.simulated(artifact), expected)
-
-    on_probes = drift_mm(*probes)
-    drift = drift_mm(*held_out) if held_out else on_probes
-    artifact.verified = runner is not None
-    artifact.mean_drift_mm, artifact.max_drift_mm = float(drift.mean()), float(drift.max())
-    artifact.probe_limit_mm = max(artifact.budget_mm, _PROBE_MARGIN * float(on_probes.mean()))
-    if not artifact.mean_drift_mm <= artifact.budget_mm:
-        size = f"drifts {artifact.mean_drift_mm:.3g} mm" if np.isfinite(drift).all() else "overflows"
-        raise CheckError(
-            f"{artifact.file} {size}{'' if runner else ' in simulation'}, over the budget of {artifact.budget_mm:g} "
-            "mm; raise --max-drift-mm or use a finer precision. Nothing was written"
-        )

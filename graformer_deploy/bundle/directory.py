@@ -5,6 +5,7 @@ import io
 import re
 import shutil
 import tempfile
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -41,7 +42,7 @@ class Bundle:
     """Files are held as the bytes that were hashed, so what runs is what was checked."""
 
     manifest: Manifest
-    files: dict[str, bytes]
+    files: Mapping[str, bytes]
 
     @cached_property
     def frontend(self) -> Frontend:
@@ -92,9 +93,8 @@ def _read(path: Path) -> Bundle:
     for name, digest in manifest.files.items():
         if sha256(files[name]) != digest:
             raise damaged(f"{name} does not match its SHA-256")
-    needed = [CHECKPOINT, PROBE_INPUTS, PROBE_OUTPUTS, graph_name("fp32"), graph_name(manifest.precision)]
-    for artifact in manifest.artifacts:
-        needed += [artifact.file, *(kernel.file for kernel in artifact.kernels)]
+    needed = [CHECKPOINT, PROBE_INPUTS, PROBE_OUTPUTS]
+    needed += [artifact.file for artifact in manifest.artifacts + manifest.lift_artifacts]
     if unlisted := [name for name in needed if name not in files]:
         raise damaged(f"its manifest has no SHA-256 for {unlisted[0]!r}, or names a file outside the bundle")
     if content(SEAL) != _seal(text):
@@ -121,13 +121,14 @@ def write_bundle(bundle: Bundle, path: Path) -> None:
 
     check_destination(path)
     path = path.resolve()
-    bundle.manifest.files = {name: sha256(content) for name, content in sorted(bundle.files.items())}
-    text = msgspec.json.format(msgspec.json.encode(bundle.manifest), indent=1)
+    digests = {name: sha256(content) for name, content in sorted(bundle.files.items())}
+    manifest = msgspec.structs.replace(bundle.manifest, files=digests)
+    text = msgspec.json.format(msgspec.json.encode(manifest), indent=1)
     text = re.sub(rb"\[\n[-+\d\s.,e]*\]", lambda row: b"".join(row[0].split()), text)  # a row of numbers on one line
     draft = path.with_name(f".{path.name}.{uuid4().hex[:8]}")
     draft.mkdir(parents=True)
     try:
-        for name, content in (bundle.files | {MANIFEST: text, SEAL: _seal(text)}).items():
+        for name, content in {**bundle.files, MANIFEST: text, SEAL: _seal(text)}.items():
             (draft / name).write_bytes(content)
             sync(draft / name)
         with FileLock(Path(tempfile.gettempdir(), f"gfdeploy-{sha256(bytes(path))[:16]}.lock")):

@@ -5,10 +5,12 @@ from typing import Literal
 from msgspec import Struct
 
 from graformer_deploy.bundle.config import ModelConfig
+from graformer_deploy.bundle.int8_plan import Int8Plan, LayerPlan  # noqa: F401
+from graformer_deploy.bundle.machine_code import MachineCode
 from graformer_deploy.pose.geometry import Normalisation
 from graformer_deploy.pose.skeleton import Skeleton
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 INPUT_NAME, OUTPUT_NAME = "keypoints", "poses"
 
 Precision = Literal["fp32", "fp16", "int8"]
@@ -37,7 +39,7 @@ class Kernel(Struct):
     stages: int
 
 
-class Artifact(Struct):
+class Artifact(Struct, frozen=True):
     """One way to run the model."""
 
     target: str
@@ -48,6 +50,10 @@ class Artifact(Struct):
     built_with: str
     built_for: str = "any"
     kernels: list[Kernel] = []
+    code: MachineCode | None = None
+    """Set where the file is machine code for a CPU."""
+    layout: str | None = None
+    """Set where the file takes one detector's points."""
     verified: bool = False
     """Whether it ran where it was compiled. If not, its drift is simulated."""
     mean_drift_mm: float = 0.0
@@ -57,40 +63,11 @@ class Artifact(Struct):
     """The mean drift on the probe poses above which it is refused."""
 
 
-class LayerPlan(Struct):
-    name: str
-    precision: Literal["int8", "fp16"]
-    sensitivity_mm: float
-    """The mean drift with only this layer in INT8."""
-    multiplications: int
-    input_scale: float
-    weight_scales: list[float]
-
-
-class Int8Plan(Struct):
-    layers: list[LayerPlan]
-    ranges: str
-    calibration: str
-    calibration_poses: int
-    held_out_poses: int
-    mean_drift_mm: float
-    warnings: list[str]
-
-    @property
-    def int8_layers(self) -> list[LayerPlan]:
-        return [layer for layer in self.layers if layer.precision == "int8"]
-
-    @property
-    def int8_share(self) -> float:
-        """Of the multiplications by weights."""
-        return sum(layer.multiplications for layer in self.int8_layers) / sum(x.multiplications for x in self.layers)
-
-
-class Version(Struct):
+class Version(Struct, frozen=True):
     format_version: int
 
 
-class Manifest(Version, kw_only=True):
+class Manifest(Version, frozen=True, kw_only=True):
     model: str
     config: ModelConfig
     skeleton: Skeleton
@@ -103,8 +80,14 @@ class Manifest(Version, kw_only=True):
     probes: int
     backend_order: list[str]
     artifacts: list[Artifact]
+    """The bare network, from normalised joints."""
+    lift_artifacts: list[Artifact] = []
+    """The steps of `lift` around the network, with or without it."""
     skipped: dict[str, str]
     assumed: list[str]
     int8: Int8Plan | None = None
+    """With fixed ranges, for ONNX Runtime and TensorRT."""
+    int8_fused_cpu: Int8Plan | None = None
+    """With ranges found at run time."""
     files: dict[str, str] = {}
     layouts: dict[str, list[list[float]]]

@@ -8,17 +8,19 @@ from typer import Argument, Option
 from graformer_deploy.cli import options as o
 from graformer_deploy.cli.output import print_json, print_table, working
 from graformer_deploy.model.options import ImportOptions
+from graformer_deploy.runtime.backends import TARGETS
 from graformer_deploy.system.builtin import DEFAULT_BUNDLE, model_path
 
 if TYPE_CHECKING:
-    from graformer_deploy.bundle.manifest import Int8Plan, Manifest
+    from graformer_deploy.bundle.int8_plan import Int8Plan
+    from graformer_deploy.bundle.manifest import Manifest
 
 
 def compile(
     model: o.Model = "body",
     precision: Annotated[str, Option(help="fp32, fp16 or int8.")] = "fp16",
     target: Annotated[
-        list[str] | None, Option(help="onnx, torchscript, tensorrt, torch-tensorrt or fused. By default, all that can.")
+        list[str] | None, Option(help=f"One of {', '.join(TARGETS)}; repeat it for more. By default, all that can.")
     ] = None,
     arch: Annotated[list[str] | None, Option(help="A GPU for the fused kernel, such as sm_87 (Jetson Orin).")] = None,
     out: Annotated[Path, Option(help="The bundle's directory.")] = DEFAULT_BUNDLE,
@@ -51,6 +53,7 @@ def compile(
             archs=arch or (),
             max_batch=max_batch,
             max_drift_mm=max_drift_mm,
+            layout=layout and layout.lower(),
             calib=calib,
             calib_hints=o.hints(layout, image_size, focal_px, side),
             ranges=ranges,
@@ -152,7 +155,7 @@ def _show_bundle(manifest: "Manifest", path: Path, json: bool) -> None:
             "verified" if artifact.verified else f"built, not run here (for {artifact.built_for})",
             f"{artifact.mean_drift_mm:.3f} mm of {artifact.budget_mm:g}{'' if artifact.verified else ', simulated'}",
         ]
-        for artifact in manifest.artifacts
+        for artifact in manifest.artifacts + manifest.lift_artifacts
     ]
     rows += [[target, None, f"skipped: {reason}", None] for target, reason in manifest.skipped.items()]
     print_table(["target", "file", "status", "mean drift"], rows)

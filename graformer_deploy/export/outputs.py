@@ -1,26 +1,43 @@
-"""Simulated poses, each computed once."""
+"""Finding a target's writer, and the simulated poses of what cannot run here."""
 
+import importlib
 from dataclasses import dataclass, field
+from importlib.util import find_spec
+from types import ModuleType
 
 import numpy as np
 
 from graformer_deploy.bundle.directory import Bundle
 from graformer_deploy.bundle.manifest import Artifact
 from graformer_deploy.errors import require
+from graformer_deploy.runtime.backends import TARGETS
+
+
+def writer_of(target: str) -> ModuleType:
+    return importlib.import_module(f"{__package__}.{TARGETS[target].writer}")
+
+
+def lift_writer_of(target: str) -> ModuleType | None:
+    name = f"{__package__}.{TARGETS[target].lift_writer or 'lift_' + TARGETS[target].writer}"
+    return importlib.import_module(name) if find_spec(name) else None
 
 
 @dataclass
 class Outputs:
-    """Artifacts' poses for one set of inputs."""
+    """Simulated poses for one set of inputs. Artifacts that stand on the same graph share one simulation."""
 
-    bundle: Bundle
     inputs: np.ndarray
-    _simulations: dict[str, np.ndarray] = field(default_factory=dict)
+    _by_precision: dict[str, np.ndarray] = field(default_factory=dict)
 
-    def simulated(self, artifact: Artifact) -> np.ndarray:
+    def simulated(self, bundle: Bundle, artifact: Artifact) -> np.ndarray:
+        writer = writer_of(artifact.target)
+        if hasattr(writer, "simulate"):
+            return writer.simulate(bundle, artifact, self.inputs)
         require("onnx", "install it to simulate what cannot run here")
-        from graformer_deploy.export.simulate import arithmetic_of, simulator
+        from graformer_deploy.export.simulate import rounded_operands, rounded_results
 
-        if (arithmetic := arithmetic_of(artifact)) not in self._simulations:
-            self._simulations[arithmetic] = simulator(self.bundle, artifact).run(self.inputs)
-        return self._simulations[arithmetic]
+        if artifact.target == "fused":
+            return rounded_operands(bundle, self.inputs)
+        if artifact.precision not in self._by_precision:
+            self._by_precision[artifact.precision] = rounded_results(bundle, artifact.precision, self.inputs)
+        return self._by_precision[artifact.precision]

@@ -8,26 +8,24 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 from graformer_deploy.bundle.directory import Bundle, graph_name
-from graformer_deploy.bundle.manifest import Artifact
+from graformer_deploy.bundle.manifest import Precision
 from graformer_deploy.runtime.onnxruntime import OnnxRunner
 
 _MOVES = ("Reshape", "Transpose", "Relu")  # exact in any precision
 
 
-def arithmetic_of(artifact: Artifact) -> str:
-    """Artifacts with the same arithmetic have the same simulation."""
-    return "fused" if artifact.target == "fused" else artifact.precision
+def rounded_results(bundle: Bundle, precision: Precision, inputs: np.ndarray) -> np.ndarray:
+    """The poses from the bundle's graph of this precision, as a GPU would compute it."""
+    model = onnx.shape_inference.infer_shapes(onnx.load_from_string(bundle.files[graph_name(precision)]))
+    _round_results(model.graph)
+    return OnnxRunner(model.SerializeToString(), optimise=False).run(inputs)
 
 
-def simulator(bundle: Bundle, artifact: Artifact) -> OnnxRunner:
-    fused = artifact.target == "fused"
-    model = onnx.load_from_string(bundle.files[graph_name("fp32" if fused else artifact.precision)])
-    if fused:
-        _round_operands(model.graph)
-    else:
-        model = onnx.shape_inference.infer_shapes(model)
-        _round_results(model.graph)
-    return OnnxRunner(model.SerializeToString(), optimise=False)
+def rounded_operands(bundle: Bundle, inputs: np.ndarray) -> np.ndarray:
+    """The poses from the FP32 graph when its products take FP16 operands."""
+    model = onnx.load_from_string(bundle.files[graph_name("fp32")])
+    _round_operands(model.graph)
+    return OnnxRunner(model.SerializeToString(), optimise=False).run(inputs)
 
 
 def _rounding(source: str, result: str) -> list[onnx.NodeProto]:

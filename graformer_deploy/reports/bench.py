@@ -13,8 +13,9 @@ from graformer_deploy.bundle.directory import Bundle
 from graformer_deploy.errors import InputError, UnavailableError
 from graformer_deploy.lifter import Lifter
 from graformer_deploy.pose.synthetic.scenes import synthetic_inputs
+from graformer_deploy.runtime.backends import BACKENDS
 from graformer_deploy.runtime.cuda.driver import find_gpu
-from graformer_deploy.runtime.runner import BACKENDS, Runner, worth_running
+from graformer_deploy.runtime.runner import Runner, worth_running
 from graformer_deploy.runtime.torchscript import TorchRunner, load_torch, torch_device
 from graformer_deploy.system.processor import cpu_name, usable_cores
 

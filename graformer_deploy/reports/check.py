@@ -13,8 +13,8 @@ from graformer_deploy.pose.examples import Examples, make_examples
 from graformer_deploy.pose.metrics import aligned_errors_mm, joint_errors_mm
 from graformer_deploy.pose.people import People
 from graformer_deploy.pose.synthetic.scenes import synthetic_inputs
-from graformer_deploy.runtime.onnxruntime import OnnxRunner
-from graformer_deploy.runtime.runner import BACKENDS, artifacts_for, required_artifacts, start, worth_running
+from graformer_deploy.runtime.backends import BACKENDS
+from graformer_deploy.runtime.runner import artifacts_for, runnable_artifacts, start, worth_running
 
 _SYNTHETIC_POSES, _SYNTHETIC_SEED, _WORST_JOINTS = 512, 1, 3
 
@@ -64,10 +64,10 @@ def check(
     else:
         examples = make_examples(data, bundle.frontend)
     true = None if examples.poses.positions_m is None else examples.targets(manifest.skeleton)
-    outputs, runners, not_run = Outputs(bundle, examples.inputs), [], {}
+    outputs, runners, not_run = Outputs(examples.inputs), [], {}
     for name in [backend] if backend else BACKENDS:
         try:
-            artifacts = (required_artifacts if backend else worth_running)(bundle, name)
+            artifacts = (runnable_artifacts if backend else worth_running)(bundle, name)
             runners += [(artifact, start(bundle, artifact)) for artifact in artifacts]
         except UnavailableError as error:
             if backend:
@@ -109,10 +109,8 @@ def check(
 
     results = [judge(artifact, runner.run(examples.inputs), runner.device) for artifact, runner in runners]
     if find_spec("onnx"):
-        stand_ins = [
-            artifact for name in ("fused", "tensorrt") if name in not_run for artifact in artifacts_for(bundle, name)
-        ]
-        results += [judge(a, outputs.simulated(a), None) for a in stand_ins if a.precision != "fp32"]
+        stand_ins = [artifact for name in not_run for artifact in artifacts_for(bundle, name)]
+        results += [judge(a, outputs.simulated(bundle, a), None) for a in stand_ins if a.precision != "fp32"]
     return Report(
         examples.poses.name,
         data is None,
@@ -128,6 +126,8 @@ def check(
 
 def _reference(bundle: Bundle, inputs: np.ndarray) -> tuple[str, np.ndarray]:
     if not find_spec("torch"):
+        from graformer_deploy.runtime.onnxruntime import OnnxRunner
+
         return "the FP32 ONNX graph", OnnxRunner(bundle.files[graph_name("fp32")]).run(inputs)
     from graformer_deploy.model.checkpoint import network_in
 

@@ -1,29 +1,26 @@
 """The one interface to every backend, and the gate that each passes before it serves."""
 
 import importlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from types import ModuleType
 from typing import Protocol
 
 import numpy as np
 from msgspec.structs import replace
 
 from graformer_deploy.bundle.directory import Bundle, graph_name
+from graformer_deploy.bundle.format1 import UPGRADE, why_withdrawn
 from graformer_deploy.bundle.manifest import Artifact, Precision, gpu_precisions
-from graformer_deploy.errors import CheckError, GraformerError, InputError, UnavailableError, first_line
+from graformer_deploy.errors import CheckError, GraformerError, UnavailableError, first_line
 from graformer_deploy.pose.metrics import joint_errors_mm
-from graformer_deploy.runtime.torchscript import torch_device
-
-# Each backend's module in this package. It has `open_runner(bundle, artifact, threads)`.
-BACKENDS = {
-    "fused": "fused",
-    "tensorrt": "tensorrt",
-    "onnxruntime": "onnxruntime",
-    "torchscript": "torchscript",
-    "torch-tensorrt": "torch_tensorrt",
-}
-AUTO_ORDER = ["fused", "tensorrt", "onnxruntime"]
+from graformer_deploy.runtime.backends import BACKENDS, backend_name  # noqa: F401
+from graformer_deploy.runtime.cuda.driver import current_gpu
 
 
 class Runner(Protocol):
+    """It may also have `arithmetic`, in words for the user, and on a GPU `device_ms(inputs)`."""
+
     device: str
     """`cpu` or `cuda`."""
 
@@ -31,64 +28,111 @@ class Runner(Protocol):
         """Contiguous float32 (B, J, 2), B at least 1, to a new (B, J, 3). Safe to call from several threads."""
 
 
-def backend_name(name: str) -> str:
-    """The backend for a user's word, which may be the name of the target that it runs."""
-    backend = "onnxruntime" if name == "onnx" else name.replace("_", "-")
-    if backend not in BACKENDS:
-        raise InputError(f"there is no backend {name!r}; expected auto or one of: {', '.join(BACKENDS)}")
-    return backend
+@contextmanager
+def faults_as_unavailable(what_failed: str) -> Iterator[None]:
+    """Each vendor's library has exceptions of its own. To a caller they all mean that this backend cannot serve."""
+    try:
+        yield
+    except (GraformerError, MemoryError):
+        raise
+    except Exception as error:
+        raise UnavailableError(f"{what_failed}: {type(error).__name__}: {first_line(error)}") from error
+
+
+def _runner_module(backend: str) -> ModuleType:
+    with faults_as_unavailable(f"{backend} cannot be imported"):
+        return importlib.import_module(f"{__package__}.{BACKENDS[backend].runner}")
+
+
+def platform_of(backend: str) -> str:
+    """What a bundle made for this machine alone is tied to. Raises UnavailableError if the backend cannot run here."""
+    device = current_gpu().name if BACKENDS[backend].needs_gpu else "any"
+    module = _runner_module(backend)
+    return module.platform() if hasattr(module, "platform") else device
+
+
+def runnable(backend: str, artifacts: list[Artifact]) -> list[Artifact]:
+    """Those of a backend's artifacts that can run here, best first. Raises UnavailableError if none can."""
+    platform_of(backend)
+    module = _runner_module(backend)
+    if backend == "torchscript" and not hasattr(module, "runnable") and module.torch_device() == "cpu":
+        return sorted(artifacts, key=lambda artifact: artifact.precision != "fp32")
+    return module.runnable(artifacts) if hasattr(module, "runnable") else artifacts
 
 
 def artifacts_for(bundle: Bundle, backend: str) -> list[Artifact]:
-    """What a backend can run, one for each precision, the bundle's own first."""
-    by_precision: dict[Precision, Artifact] = {}
-    for artifact in bundle.manifest.artifacts:
-        if artifact.backend == backend:
-            by_precision.setdefault(artifact.precision, artifact)
-    if backend == "tensorrt":  # an engine can be built here from any portable graph
-        for graph in bundle.manifest.artifacts:
-            if graph.file == graph_name(graph.precision) and graph.precision in gpu_precisions(
-                bundle.manifest.precision
-            ):
-                by_precision.setdefault(graph.precision, replace(graph, target=backend, backend=backend))
-    return sorted(by_precision.values(), key=lambda artifact: artifact.precision != bundle.manifest.precision)
+    """What the bundle holds for a backend, on any machine. Those of the bundle's own precision are first."""
+    manifest = bundle.manifest
+    artifacts = [artifact for artifact in manifest.artifacts if artifact.backend == backend]
+    if BACKENDS[backend].builds_on_loading:
+        unbuilt = set(gpu_precisions(manifest.precision)) - {artifact.precision for artifact in artifacts}
+        graph_names = {graph_name(precision) for precision in unbuilt}
+        graphs = [artifact for artifact in manifest.artifacts if artifact.file in graph_names]
+        artifacts += [replace(graph, target=BACKENDS[backend].target, backend=backend) for graph in graphs]
+    served = [artifact for artifact in artifacts if not why_withdrawn(manifest, artifact)]
+    return sorted(served, key=lambda artifact: artifact.precision != manifest.precision)
 
 
 def required_artifacts(bundle: Bundle, backend: str) -> list[Artifact]:
     """`artifacts_for`, where having none is an error."""
     if artifacts := artifacts_for(bundle, backend):
         return artifacts
-    reason = bundle.manifest.skipped.get(backend, f"compile it with --target {backend}")
+    manifest, target = bundle.manifest, BACKENDS[backend].target
+    held = [artifact for artifact in manifest.artifacts if artifact.backend == backend]
+    if held:
+        raise UnavailableError(why_withdrawn(manifest, held[0]))
+    if target in manifest.skipped:
+        reason = manifest.skipped[target]
+    else:
+        reason = f"it is older than this backend; {UPGRADE.format(precision=manifest.precision)}"
     raise UnavailableError(f"the bundle holds nothing for {backend}: {reason}")
 
 
+def runnable_artifacts(bundle: Bundle, backend: str) -> list[Artifact]:
+    """All that a backend can run of this bundle on this machine, best first. Having none is an error."""
+    return runnable(backend, required_artifacts(bundle, backend))
+
+
 def worth_running(bundle: Bundle, backend: str) -> list[Artifact]:
-    """`required_artifacts`, less TorchScript's other precision: a CPU is some 30 times slower in FP16."""
-    artifacts = required_artifacts(bundle, backend)
-    if backend != "torchscript":
-        return artifacts
-    return [min(artifacts, key=lambda artifact: (artifact.precision == "fp32") != (torch_device() == "cpu"))]
+    """The best of `runnable_artifacts` for each precision that is worth comparing. The first is the one that serves."""
+    best: dict[Precision, Artifact] = {}
+    for artifact in runnable_artifacts(bundle, backend):
+        best.setdefault(artifact.precision, artifact)
+    artifacts = list(best.values())
+    return artifacts if BACKENDS[backend].compares_precisions else artifacts[:1]
 
 
 def start(bundle: Bundle, artifact: Artifact, threads: int | None = None) -> Runner:
     """A runner that has not been tried yet."""
-    module = importlib.import_module(f"{__package__}.{BACKENDS[str(artifact.backend)]}")
-    try:
+    module = _runner_module(str(artifact.backend))
+    with faults_as_unavailable(f"{artifact.backend} cannot load {artifact.file}"):
         return module.open_runner(bundle, artifact, threads)
-    except GraformerError:
-        raise
-    except Exception as error:  # each vendor's library has exceptions of its own
-        raise UnavailableError(f"{artifact.backend} cannot load {artifact.file}: {first_line(error)}") from error
 
 
 def open_checked(bundle: Bundle, artifact: Artifact, threads: int | None = None) -> Runner:
     """A runner that has passed the probe poses on this machine."""
     runner = start(bundle, artifact, threads)
     inputs, expected = bundle.probes
-    drift_mm = joint_errors_mm(runner.run(inputs), expected).mean()
+    with faults_as_unavailable(f"{artifact.backend} cannot run {artifact.file}"):
+        drift_mm = joint_errors_mm(runner.run(inputs), expected).mean()
     if not drift_mm <= artifact.probe_limit_mm:
         raise CheckError(
             f"{artifact.backend} {artifact.precision} drifts {drift_mm:.3g} mm on the probe poses, "
             f"over its limit of {artifact.probe_limit_mm:.3g} mm; use another backend, or compile on this machine"
         )
     return runner
+
+
+def arithmetic_of(artifact: Artifact, runner: Runner) -> str:
+    """What the products by weights are computed in, in words for the user."""
+    return getattr(runner, "arithmetic", artifact.precision.upper())
+
+
+def describe(bundle: Bundle, artifact: Artifact, runner: Runner) -> str:
+    """What runs, in one line, such as `onnxruntime fp32 on cpu`."""
+    description = f"{artifact.backend} {artifact.precision} on {runner.device}"
+    if hasattr(runner, "arithmetic"):
+        return f"{description} ({runner.arithmetic})"
+    if artifact.precision == "fp32" and bundle.manifest.precision == "fp16":
+        return f"{description} (the bundle is fp16, but a CPU runs the FP32 graph faster)"
+    return description

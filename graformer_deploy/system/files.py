@@ -2,13 +2,17 @@
 
 import ctypes
 import os
+import shutil
 import sys
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from uuid import uuid4
 
 import platformdirs
+
+from graformer_deploy.errors import InputError
 
 
 def cache_dir() -> Path:
@@ -20,17 +24,62 @@ def sync(path: Path) -> None:
         os.fsync(file.fileno())
 
 
+def check_writable(path: Path, directory: bool = False) -> None:
+    """Raise InputError now if `path` could not be written after the work. Nothing is left behind.
+
+    Args:
+        path: Folders above it that do not exist yet are fine, since writing makes them.
+        directory: Whether `path` is to be a folder that files are put in, and not a file.
+    """
+    target = Path(os.path.realpath(path))
+    try:
+        if target.is_dir() and not directory:
+            raise InputError(f"cannot write {path}: it is a folder; give a file's name")
+        if target.is_file() and not os.access(target, os.W_OK):
+            raise InputError(f"cannot write {path}: it is read-only")
+        if _is_stream(path) and not directory:
+            return
+        above = [target, *target.parents] if directory else target.parents
+        folder = next(place for place in above if place.exists())
+        if not folder.is_dir():
+            raise InputError(f"cannot write {path}: {folder} is a file, not a folder")
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror}") from None
+
+
+def _is_stream(path: Path) -> bool:
+    return path.is_char_device() or path.is_fifo()
+
+
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """Yield a path to write to, which takes the place of `path` only if the block finishes."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{path.stem}.{uuid4().hex[:8]}{path.suffix}")
+    """Yield a path to write to, which takes the place of `path` only if the block finishes.
+
+    A link stays a link, and the file that it leads to keeps its mode. A pipe or a device is written as it is.
+    """
+    if _is_stream(path):
+        yield path
+        return
+    target = Path(os.path.realpath(path))
+    target.parent.mkdir(parents=True, exist_ok=True)
+    draft = target.with_name(f".draft-{uuid4().hex[:8]}{path.suffix}")
+    overwriting = target.is_file()
     try:
+        if overwriting:
+            draft.touch(0o600)  # what replaces a private file is never readable meanwhile
         yield draft
         sync(draft)
-        draft.replace(path)
+        if overwriting:
+            shutil.copymode(target, draft)
+        draft.replace(target)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def printable(name: str | Path) -> str:
+    """A file's name as text that can be printed and stored. Bytes in it that are not UTF-8 become escapes."""
+    return os.fsencode(name).decode(errors="backslashreplace")
 
 
 def write_whole(path: Path, content: bytes) -> None:
