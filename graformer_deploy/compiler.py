@@ -122,7 +122,16 @@ def build(model: str | Path, options: Options, progress: Callable[[str], object]
     if not np.isfinite(expected).all():
         raise InputError(f"{model} gives NaN or infinity on ordinary poses; its weights are unusable")
     job = Job(
-        fold(network), precision, max_batch, arch_numbers, probes, frontend, options.layout, budgets, options.only_here
+        model=fold(network),
+        precision=precision,
+        max_batch=max_batch,
+        archs=arch_numbers,
+        example=probes,
+        config=network.config,
+        frontend=frontend,
+        layout=options.layout,
+        budgets_mm=budgets,
+        only_here=options.only_here,
     )
     job.files |= {CHECKPOINT: checkpoint_bytes(checkpoint), PROBE_INPUTS: npy_bytes(probes)}
     job.files[PROBE_OUTPUTS] = npy_bytes(expected)

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from graformer_deploy.bundle.config import ModelConfig
 from graformer_deploy.bundle.int8_plan import Int8Plan
 from graformer_deploy.bundle.manifest import DEFAULT_BUDGETS_MM, Precision
 from graformer_deploy.model.folded import FoldedGraFormer
@@ -19,6 +20,7 @@ class Job:
     """The GPUs that were asked for, such as 87."""
     example: np.ndarray
     """Realistic inputs, to trace and tune with."""
+    config: ModelConfig
     frontend: Frontend
     layout: str | None = None
     """The detector's layout that the lift graph takes. None for the skeleton's usual one."""
