@@ -1,0 +1,159 @@
+"""The ways to multiply by weights. Each says how its operands are held, and does one step of a sum."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+from llvmlite import ir
+
+from graformer_deploy.kernels.cpu.processors import Processor
+from graformer_deploy.kernels.cpu.vectors import ROUNDER, VectorEmitter
+from graformer_deploy.kernels.emit import FLOAT, HALF, INT8, INT16, INT32
+
+
+@dataclass(frozen=True)
+class Float32:
+    """The plain way. The others change parts of it."""
+
+    name: ClassVar[str] = "FP32"
+    dtype: ClassVar[np.dtype] = np.dtype("<f4")
+    """Of the stored operands."""
+    group: ClassVar[int] = 1
+    """How many neighbouring inputs one step multiplies, in each lane."""
+    lane: ClassVar[ir.Type] = FLOAT
+    """What holds a group of operands, and a sum."""
+    run: ClassVar[int | None] = None
+    """How many steps are summed by themselves before they join the total; None for all."""
+
+    @property
+    def lane_bytes(self) -> int:
+        return self.group * self.dtype.itemsize
+
+    def lanes(self, processor: Processor) -> int:
+        return processor.vector_bytes // self.lane_bytes
+
+    def tile(self, processor: Processor) -> tuple[int, int]:
+        return processor.tile
+
+    def step(self, code: VectorEmitter, total: ir.Value, inputs: ir.Value, weights: ir.Value) -> ir.Value:
+        return code.multiply_add(inputs, weights, total)
+
+    def as_floats(self, code: VectorEmitter, total: ir.Value) -> list[ir.Value]:
+        return [total]
+
+
+@dataclass(frozen=True)
+class Scaled(Float32):
+    """Narrow operands. Each output's weights have a scale, and so does each joint's input, found at run time."""
+
+    def input_levels(self, inputs: int) -> float:
+        """What a row's largest magnitude becomes, in a product with this many inputs."""
+        raise NotImplementedError
+
+    def input_offset(self, processor: Processor) -> int:
+        """What is added to each input to suit the instruction. The sums start at minus its effect."""
+        return 0
+
+    def weight_scales(self, weights: np.ndarray) -> np.ndarray:
+        """For each column of (inputs, outputs) weights, the value that 1 stands for."""
+        raise NotImplementedError
+
+    def round_weights(self, weights: np.ndarray, scales: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
+        """The weights as the kernel holds them, and their scales: those given, or else the finest that fit."""
+        scales = self.weight_scales(weights) if scales is None else scales
+        steps = weights / np.where(scales > 0, scales, 1)
+        return (np.rint(steps) if self.dtype.kind == "i" else steps).astype(self.dtype), scales
+
+    def narrow(self, code: VectorEmitter, values: list[ir.Value], factor: ir.Value) -> ir.Value:
+        """`values * factor` as operands, in one vector."""
+        rounder = code.number(ROUNDER + self.input_offset(code.processor))
+        rounded = code.join([code.bitcast(code.multiply_add(x, factor, rounder), code.integers) for x in values])
+        return code.trunc(rounded, ir.VectorType(ir.IntType(8 * self.dtype.itemsize), rounded.type.count))
+
+    def as_floats(self, code: VectorEmitter, total: ir.Value) -> list[ir.Value]:
+        return [code.sitofp(total, code.floats)]
+
+
+@dataclass(frozen=True)
+class Int16(Scaled):
+    """For x86, where it has twice FP32's rate. The operands are as fine as a 32-bit sum allows: about 13 bits."""
+
+    name = "16-bit integer"
+    dtype = np.dtype("<i2")
+    group = 2
+    lane = INT32
+
+    def input_levels(self, inputs: int) -> float:
+        typical_peak = 4  # a column's largest weight over its mean one, so that both operands get like precision
+        return min(2**15 - 1, int((2**31 * typical_peak / inputs) ** 0.5))
+
+    def weight_scales(self, weights: np.ndarray) -> np.ndarray:
+        """No sum can overflow, even if every input is at its largest and every weight was rounded up."""
+        room = (2**31 - 1) // self.input_levels(len(weights)) - len(weights)
+        return np.maximum(np.abs(weights).sum(axis=0) / room, np.abs(weights).max(axis=0) / (2**15 - 1))
+
+    def step(self, code: VectorEmitter, total: ir.Value, inputs: ir.Value, weights: ir.Value) -> ir.Value:
+        pairs = [code.bitcast(operand, ir.VectorType(INT16, 2 * code.lanes)) for operand in (inputs, weights)]
+        if code.processor.instructions == "avx512":
+            return code.intrinsic("llvm.x86.avx512.vpdpwssd.512", total.type, total, *pairs)
+        return code.add(total, code.intrinsic("llvm.x86.avx2.pmadd.wd", total.type, *pairs))
+
+
+@dataclass(frozen=True)
+class Int8(Scaled):
+    """For dot-product instructions. x86's takes unsigned inputs, and Arm's signed ones."""
+
+    name = "8-bit integer"
+    dtype = np.dtype("i1")
+    group = 4
+    lane = INT32
+
+    never_negative: bool = False
+    """Whether the input is a ReLU's result, which can then use the sign's bit."""
+
+    def input_levels(self, inputs: int) -> float:
+        return 255 if self.never_negative else 127
+
+    def input_offset(self, processor: Processor) -> int:
+        to_unsigned = 0 if self.never_negative else 128
+        return to_unsigned - 128 if processor.instructions == "neon" else to_unsigned
+
+    def weight_scales(self, weights: np.ndarray) -> np.ndarray:
+        return np.abs(weights).max(axis=0) / 127
+
+    def step(self, code: VectorEmitter, total: ir.Value, inputs: ir.Value, weights: ir.Value) -> ir.Value:
+        inputs, weights = (code.bitcast(x, ir.VectorType(INT8, 4 * code.lanes)) for x in (inputs, weights))
+        if code.processor.instructions == "neon":
+            return code.intrinsic("llvm.aarch64.neon.sdot.v4i32.v16i8", total.type, total, weights, inputs)
+        return code.intrinsic("llvm.x86.avx512.vpdpbusd.512", total.type, total, inputs, weights)
+
+
+@dataclass(frozen=True)
+class Float16(Scaled):
+    """For Arm, where it has twice FP32's rate. Its sums are FP16 too, so they are made in short runs.
+
+    Operands are scaled to at most 1, which keeps every sum far inside FP16's range.
+    """
+
+    name = "FP16"
+    dtype = np.dtype("<f2")
+    lane = HALF
+    run = 16
+
+    def tile(self, processor: Processor) -> tuple[int, int]:
+        rows, vectors = processor.tile
+        return rows, vectors // 2  # each sum takes two registers: its run's and its total
+
+    def input_levels(self, inputs: int) -> float:
+        return 1
+
+    def weight_scales(self, weights: np.ndarray) -> np.ndarray:
+        return np.abs(weights).max(axis=0)
+
+    def narrow(self, code: VectorEmitter, values: list[ir.Value], factor: ir.Value) -> ir.Value:
+        scaled = code.join([code.fmul(x, factor) for x in values])
+        return code.fptrunc(scaled, ir.VectorType(HALF, scaled.type.count))
+
+    def as_floats(self, code: VectorEmitter, total: ir.Value) -> list[ir.Value]:
+        halves = (range(first, first + code.lanes) for first in (0, code.lanes))
+        return [code.fpext(code.shuffle(total, total, lanes), code.floats) for lanes in halves]

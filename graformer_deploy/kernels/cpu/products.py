@@ -1,0 +1,214 @@
+"""Matrix products, a tile at a time: a few rows by a few vectors of sums, which stay in registers."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from llvmlite import ir
+
+from graformer_deploy.kernels.cpu.arithmetic import Float32
+from graformer_deploy.kernels.cpu.processors import Processor
+from graformer_deploy.kernels.cpu.vectors import Index, Matrix, VectorEmitter, routine
+from graformer_deploy.kernels.emit import INT32, VOID
+
+Sums = list[list[ir.Value]]
+"""For each row of a tile, its vectors."""
+
+_CACHE_LINE = 64
+
+
+@dataclass(frozen=True)
+class Ending:
+    """What happens to a result after its bias is added."""
+
+    relu: bool = False
+    accumulate: bool = False
+    """Whether it is added to what its place already holds."""
+
+    def store(self, code: VectorEmitter, value: ir.Value, out: Matrix, row: int, column: int) -> None:
+        if self.relu:
+            value = code.larger(value, code.number(0))
+        if self.accumulate:
+            value = code.fadd(value, code.read(out, row, column))
+        code.write(value, out, row, column)
+
+
+def pack_weights(weights: np.ndarray, arithmetic: Float32, processor: Processor) -> np.ndarray:
+    """(inputs, outputs) weights in the order that `apply_weights` reads them: a panel for each tile's columns."""
+    lanes, (inputs, outputs) = arithmetic.lanes(processor), weights.shape
+    spans = _even_spans(outputs // lanes, arithmetic.tile(processor)[1])
+    ends = np.cumsum([vectors * lanes for vectors, count in spans for _ in range(count)])
+    steps = weights.reshape(inputs // arithmetic.group, arithmetic.group, outputs).transpose(0, 2, 1)
+    return np.concatenate([panel.ravel() for panel in np.split(steps, ends[:-1], axis=1)])
+
+
+@routine
+def apply_weights(
+    code: VectorEmitter,
+    arithmetic: Float32,
+    x: Matrix,
+    weights: Matrix,
+    row_scales: Matrix | None,
+    column_scales: Matrix | None,
+    first_sums: Matrix | None,
+    bias: Matrix | None,
+    ending: Ending,
+    out: Matrix,
+) -> None:
+    """`out = (first_sums + x @ weights) * row_scales * column_scales + bias`. A column of `x` is a group of inputs."""
+
+    def finish(row: Index, column: Index, sums: Sums) -> None:
+        floats = [[part for total in totals for part in arithmetic.as_floats(code, total)] for totals in sums]
+        _finish(code, floats, row, column, row_scales, column_scales, bias, ending, out)
+
+    _multiply(code, arithmetic, x, weights, first_sums, finish, packed=True)
+
+
+@routine
+def multiply(
+    code: VectorEmitter, left: Matrix, right: Matrix, bias: Matrix | None, ending: Ending, out: Matrix
+) -> None:
+    """`out = left @ right + bias` in FP32. Rows are read and written in whole vectors, past `right`'s columns."""
+
+    def finish(row: Index, column: Index, sums: Sums) -> None:
+        _finish(code, sums, row, column, None, None, bias, ending, out)
+
+    _multiply(code, Float32(), left, right, None, finish, packed=False)
+
+
+def _even_spans(total: int, most: int) -> list[tuple[int, int]]:
+    """The fewest spans that cover `total`, as alike as can be: (size, count) for the longer and the shorter ones."""
+    count = -(-total // most)
+    size, longer = divmod(total, count)
+    return [(size + 1, longer), (size, count - longer)]
+
+
+def _multiply(
+    code: VectorEmitter,
+    arithmetic: Float32,
+    left: Matrix,
+    right: Matrix,
+    first_sums: Matrix | None,
+    finish: Callable[[Index, Index, Sums], None],
+    packed: bool,
+) -> None:
+    """Call `finish(row, column, sums)` with each tile of the product."""
+    lanes, vector_bytes = arithmetic.lanes(code.processor), code.processor.vector_bytes
+    kind = ir.VectorType(arithmetic.lane, lanes)
+    most_rows, most_vectors = arithmetic.tile(code.processor)
+    row_spans = _even_spans(left.rows, most_rows)
+    passes = sum(count for _, count in row_spans)
+    for first_vector, vectors in code.each_span(_even_spans(-(-right.columns // lanes), most_vectors)):
+        column = code.mul(first_vector, code.index(lanes))
+        if packed:
+            start = code.offset(right.start, first_vector, right.rows * vector_bytes)
+            panel = Matrix(start, right.rows, vectors * lanes, vectors * vector_bytes, arithmetic.lane_bytes)
+        else:
+            panel = code.part(right, 0, column, columns=vectors * lanes)
+        for row, rows in code.each_span(row_spans):
+            if first_sums is None:
+                initial = [kind(None)] * vectors
+            else:
+                initial = [code.read(code.part(first_sums, 0, column), 0, n * lanes, kind) for n in range(vectors)]
+            ahead = _share_of_next_panel(code, panel, row, left.rows, passes) if packed else None
+            tile = _Tile(code, arithmetic, code.part(left, row, rows=rows), panel, ahead)
+            finish(row, column, tile.sums(initial))
+
+
+def _share_of_next_panel(code: VectorEmitter, panel: Matrix, row: ir.Value, rows: int, passes: int) -> Matrix:
+    """What the pass over the panel that starts at `row` fetches of the next one, a row at each step.
+
+    The weights do not fit in a core's cache, and each serves only one pose's joints. They lie in the order they are
+    read, so the passes over one panel share out the fetching of the next, even across layers.
+    """
+    panel_bytes = panel.rows * panel.row_bytes
+    start = code.offset(code.offset(panel.start, panel_bytes), row, panel_bytes // rows)
+    share = -(-panel.row_bytes // passes)
+    return Matrix(start, panel.rows, share, share, column_bytes=1)
+
+
+@dataclass(frozen=True)
+class _Tile:
+    """A few rows of the left operand times a few vectors' columns of the right one."""
+
+    code: VectorEmitter
+    arithmetic: Float32
+    left: Matrix
+    right: Matrix
+    to_fetch: Matrix | None
+
+    def sums(self, initial: list[ir.Value]) -> Sums:
+        """`initial` is where each row's sums start."""
+        code, run = self.code, self.arithmetic.run
+        steps = run or self._steps_a_load
+
+        def advance(turn: ir.Value, totals: list[ir.Value]) -> list[ir.Value]:
+            first = code.mul(turn, code.index(steps))
+            self._fetch(first, steps)
+            if run is None:
+                return self._add_steps(totals, first, steps)
+            negative_zero = totals[0].type([-0.0] * totals[0].type.count)  # the one addend that LLVM may drop
+            partial = self._add_steps([negative_zero] * len(totals), first, steps)
+            return [code.fadd(total, part) for total, part in zip(totals, partial, strict=True)]
+
+        totals = code.accumulate(self.left.columns // steps, initial * self.left.rows, advance)
+        return [totals[start : start + len(initial)] for start in range(0, len(totals), len(initial))]
+
+    @property
+    def _steps_a_load(self) -> int:
+        """How many of a row's values one load brings."""
+        lanes = self.arithmetic.lanes(self.code.processor)
+        contiguous = self.left.column_bytes == self.arithmetic.lane_bytes
+        return lanes if self.code.processor.lane_operands and contiguous and self.left.columns % lanes == 0 else 1
+
+    def _add_steps(self, totals: list[ir.Value], first: ir.Value, steps: int) -> list[ir.Value]:
+        code, lanes, at_once = self.code, self.arithmetic.lanes(self.code.processor), self._steps_a_load
+        left, right = code.part(self.left, 0, first), code.part(self.right, first)
+        loaded_kind, kind = ir.VectorType(self.arithmetic.lane, at_once), totals[0].type
+        totals, loaded = list(totals), {}
+        for step in range(steps):
+            weights = [code.read(right, step, column, kind) for column in range(0, right.columns, lanes)]
+            for row in range(left.rows):
+                if step % at_once == 0:
+                    loaded[row] = code.read(left, row, step, loaded_kind)
+                inputs = code.shuffle(loaded[row], loaded[row], [step % at_once] * lanes)
+                for place, vector in enumerate(weights, row * len(weights)):
+                    totals[place] = self.arithmetic.step(code, totals[place], inputs, vector)
+        return totals
+
+    def _fetch(self, first: ir.Value, steps: int) -> None:
+        if self.to_fetch is None:
+            return
+        for_reading, into_second_level, as_data = INT32(0), INT32(2), INT32(1)
+        for byte in range(0, steps * self.to_fetch.row_bytes, _CACHE_LINE):
+            address = self.code.address(self.to_fetch, first, byte)
+            self.code.intrinsic("llvm.prefetch.p0", VOID, address, for_reading, into_second_level, as_data)
+
+
+def _finish(
+    code: VectorEmitter,
+    sums: Sums,
+    first_row: Index,
+    first_column: Index,
+    row_scales: Matrix | None,
+    column_scales: Matrix | None,
+    bias: Matrix | None,
+    ending: Ending,
+    out: Matrix,
+) -> None:
+    """Scale a tile of FP32 sums, add the bias and store them."""
+    row_scales, column_scales, bias = (
+        m and code.part(m, first_row, first_column) for m in (row_scales, column_scales, bias)
+    )
+    out = code.part(out, first_row, first_column)
+    for row, values in enumerate(sums):
+        row_scale = row_scales and code.broadcast(row_scales, row, 0)
+        for n, value in enumerate(values):
+            column = n * code.lanes
+            if column_scales is not None:
+                value = code.fmul(
+                    code.fmul(value, row_scale), code.read(column_scales, row, column), flags=["contract"]
+                )
+            if bias is not None:
+                value = code.fadd(value, code.read(bias, row, column), flags=["contract"])
+            ending.store(code, value, out, row, column)

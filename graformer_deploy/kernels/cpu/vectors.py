@@ -1,0 +1,146 @@
+"""Writing code over vectors, and over matrices that lie in memory."""
+
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Concatenate, ParamSpec
+
+import numpy as np
+from llvmlite import ir
+
+from graformer_deploy.kernels.cpu.processors import Processor
+from graformer_deploy.kernels.emit import FLOAT, INT16, INT32, POINTER, Emitter
+
+Index = int | ir.Value
+Operation = Callable[[ir.Value, ir.Value], ir.Value]
+_Arguments = ParamSpec("_Arguments")
+
+ROUNDER = 1.5 * 2**23
+"""Adding this to an FP32 value rounds it to a whole number, which then stands in the low bits of the sum."""
+
+_VECTORS_AT_ONCE = 8
+
+
+@dataclass(frozen=True)
+class Matrix:
+    """Two are equal if they have the same layout, wherever they lie."""
+
+    start: ir.Value = field(compare=False)
+    rows: int
+    columns: int
+    row_bytes: int
+    column_bytes: int = 4
+
+    def transposed(self) -> "Matrix":
+        return Matrix(self.start, self.columns, self.rows, self.column_bytes, self.row_bytes)
+
+
+class VectorEmitter(Emitter):
+    """Writes one function, whose arguments are addresses. Its vectors are as wide as the processor's registers."""
+
+    def __init__(self, module: ir.Module, name: str, argument_types: Sequence[ir.Type], processor: Processor) -> None:
+        super().__init__(module, name, argument_types)
+        self.processor, self.lanes = processor, processor.lanes
+        self.floats, self.integers = ir.VectorType(FLOAT, self.lanes), ir.VectorType(INT32, self.lanes)
+        self.routines: dict[Any, ir.Function] = {}
+
+    def part(self, matrix: Matrix, row: Index = 0, column: Index = 0, **shape: int) -> Matrix:
+        """The matrix that starts at this element, with the `rows` and `columns` given or else the same."""
+        return replace(matrix, start=self.address(matrix, row, column), **shape)
+
+    def address(self, matrix: Matrix, row: Index, column: Index) -> ir.Value:
+        start = matrix.start
+        for index, stride in ((row, matrix.row_bytes), (column, matrix.column_bytes)):
+            if index != 0:
+                start = self.offset(start, index, stride)
+        return start
+
+    def read(self, matrix: Matrix, row: Index, column: Index, kind: ir.Type | None = None) -> ir.Value:
+        """The vector of floats, or the value of another kind, that starts at an element."""
+        return self.load(self.address(matrix, row, column), typ=kind or self.floats, align=2)
+
+    def write(self, value: ir.Value, matrix: Matrix, row: Index, column: Index) -> None:
+        self.store(value, self.address(matrix, row, column), align=2)
+
+    def broadcast(self, matrix: Matrix, row: Index, column: Index) -> ir.Value:
+        """One float in every lane."""
+        return self.splat(self.read(matrix, row, column, FLOAT), self.lanes)
+
+    def number(self, value: float) -> ir.Value:
+        return self.floats([float(np.float32(value))] * self.lanes)
+
+    def multiply_add(self, a: ir.Value, b: ir.Value, c: ir.Value) -> ir.Value:
+        """`a * b + c`, rounded once."""
+        return self.intrinsic(f"llvm.fma.v{a.type.count}{a.type.element.intrinsic_name}", a.type, a, b, c)
+
+    def larger(self, a: ir.Value, b: ir.Value) -> ir.Value:
+        """Of two floats, in one instruction. Where one is NaN, either may come back."""
+        if self.processor.instructions == "neon":
+            return self.intrinsic("llvm.maximum.v4f32", a.type, a, b)
+        return self.select(self.fcmp_ordered(">", a, b), a, b)
+
+    def larger_magnitude(self, peak: ir.Value, value: ir.Value) -> ir.Value:
+        """The larger of `peak`, which is not negative, and the magnitude of `value`."""
+        if self.processor.instructions == "avx512":
+            by_magnitude_without_sign, every_lane, usual_rounding = INT32(0b1011), INT16(-1), INT32(4)
+            settings = by_magnitude_without_sign, peak, every_lane, usual_rounding
+            return self.intrinsic("llvm.x86.avx512.mask.range.ps.512", self.floats, peak, value, *settings)
+        return self.larger(peak, self.intrinsic(f"llvm.fabs.v{self.lanes}f32", self.floats, value))
+
+    def join(self, vectors: Sequence[ir.Value]) -> ir.Value:
+        """Vectors laid end to end as one. Their number is a power of two."""
+        if len(vectors) == 1:
+            return vectors[0]
+        half = len(vectors) // 2
+        first, second = self.join(vectors[:half]), self.join(vectors[half:])
+        return self.shuffle(first, second, range(2 * first.type.count))
+
+    def exchange(self, a: ir.Value, b: ir.Value, size: int) -> tuple[ir.Value, ir.Value]:
+        """Swap a's odd runs of `size` lanes with b's even ones: one step of a transposition."""
+        even = [self.lanes + lane - size if lane & size else lane for lane in range(self.lanes)]
+        return self.shuffle(a, b, even), self.shuffle(a, b, [lane + size for lane in even])
+
+    def each_span(self, spans: Sequence[tuple[int, int]]) -> Iterator[tuple[ir.Value, int]]:
+        """Yield a start and a size for each (size, count), inside a loop over that many spans."""
+        first = 0
+        for size, count in spans:
+            if size and count:
+                with self.loop(count) as n:
+                    yield self.add(self.mul(n, self.index(size)), self.index(first)), size
+            first += size * count
+
+    def each_run(self, total: int, size: int) -> Iterator[tuple[ir.Value, int]]:
+        """`each_span` over runs of this size, and then what is left."""
+        return self.each_span([(size, total // size), (total % size, 1)])
+
+    def each_column_group(self, columns: int) -> Iterator[tuple[ir.Value, range]]:
+        """Yield a first column and its vectors' columns after it, inside a loop that covers a row."""
+        for first, size in self.each_run(columns, _VECTORS_AT_ONCE * self.lanes):
+            yield first, range(0, size, self.lanes)
+
+
+def routine(
+    write: Callable[Concatenate[VectorEmitter, _Arguments], None],
+) -> Callable[Concatenate[VectorEmitter, _Arguments], None]:
+    """Make `write`'s code a function, which all calls share that differ only in where their matrices lie.
+
+    This keeps the whole network inside the processor's instruction cache, and quick to compile.
+    """
+
+    @functools.wraps(write)
+    def call(caller: VectorEmitter, *arguments: Any) -> None:
+        starts = [argument.start for argument in arguments if isinstance(argument, Matrix)]
+        if (write, arguments) not in caller.routines:
+            name = f"{write.__name__}.{len(caller.routines)}"
+            code = VectorEmitter(caller.module, name, [POINTER] * len(starts), caller.processor)
+            code.function.linkage = "internal"
+            code.function.attributes.add("noinline")
+            code.routines = caller.routines
+            code.routines[write, arguments] = code.function
+            parameters = iter(code.function.args)
+            inside = [replace(a, start=next(parameters)) if isinstance(a, Matrix) else a for a in arguments]
+            write(code, *inside)  # type: ignore[call-arg,arg-type]
+            code.ret_void()
+        caller.call(caller.routines[write, arguments], starts)
+
+    return call  # type: ignore[return-value]
