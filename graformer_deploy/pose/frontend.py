@@ -87,9 +87,8 @@ class Frontend:
 
     def image_plane(self, joints: np.ndarray, camera: Camera) -> np.ndarray:
         """Pixels as points on the plane z = 1."""
-        size = camera.image_size
-        focal = self.normalisation.default_focal_px(size) if camera.focal_px is None else camera.focal_px
-        return (joints - size[:, None] / 2) / focal[:, None, None]
+        lens = camera.lens_numbers(self.normalisation.fov_deg).reshape(-1, 1, 12)
+        return (joints - lens[..., 2:4]) / lens[..., :2]
 
     def _matrix(self, layout: str | None, side: object, shape: tuple[int, ...]) -> np.ndarray:
         if layout is None:

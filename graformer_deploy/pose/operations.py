@@ -1,0 +1,76 @@
+"""The few operations that the geometry of `lift` is written in, and their NumPy and torch form.
+
+A value is per point (B, K), per joint (B, J) or per person (B, 1), and is a number or a mask. Beside the operations
+here, numbers have + - * / abs < <= > >= ==, and masks have & | ~. The ONNX exporter and the kernel generator pass
+values of their own, which record what is done to them, so no function may look at a value to decide what to do.
+"""
+
+from collections.abc import Callable, Sequence
+from types import ModuleType
+from typing import Any, Protocol
+
+import numpy as np
+
+Array = Any
+
+
+class Operations(Protocol):
+    def where(self, mask: Array, chosen: Array, otherwise: Array) -> Array:
+        """One number or the other. At most one of the two may be a Python float."""
+
+    def number(self, mask: Array) -> Array:
+        """1 where the mask is set, else 0."""
+
+    def sqrt(self, x: Array) -> Array: ...
+
+    def at_least(self, x: Array, floor: float) -> Array: ...
+
+    def total(self, x: Array) -> Array:
+        """The sum over a person's points or joints."""
+
+    def per_joint(self, values: Sequence[float]) -> Array:
+        """A constant for each joint."""
+
+    def take(self, x: Array, joints: Sequence[int]) -> Array:
+        """For each joint, the number at another joint."""
+
+    def mix(self, x: Array, weights: Array) -> Array:
+        """For each joint, a weighted sum of the points: `x @ weights`."""
+
+    def only_if(self, needed: Array, change: Callable[..., tuple], values: tuple) -> tuple:
+        """`change(*values)`, which may be skipped for people who do not need it, as it leaves their numbers alone."""
+
+
+class ArrayOperations:
+    """The operations on NumPy arrays or torch tensors of the type, and on the device, of `like`."""
+
+    def __init__(self, library: ModuleType, like: Array) -> None:
+        self._library = library
+        self._kind = {"dtype": like.dtype} | ({} if library is np else {"device": like.device})
+
+    def where(self, mask: Array, chosen: Array, otherwise: Array) -> Array:
+        return self._library.where(mask, chosen, otherwise)
+
+    def number(self, mask: Array) -> Array:
+        return self._library.asarray(mask, **self._kind)
+
+    def sqrt(self, x: Array) -> Array:
+        return self._library.sqrt(x)
+
+    def at_least(self, x: Array, floor: float) -> Array:
+        return np.maximum(x, floor) if self._library is np else x.clamp(min=floor)
+
+    def total(self, x: Array) -> Array:
+        return x.sum(-1)[..., None]
+
+    def per_joint(self, values: Sequence[float]) -> Array:
+        return self._library.asarray(values, **self._kind)
+
+    def take(self, x: Array, joints: Sequence[int]) -> Array:
+        return x[..., list(joints)]
+
+    def mix(self, x: Array, weights: Array) -> Array:
+        return x @ weights
+
+    def only_if(self, needed: Array, change: Callable[..., tuple], values: tuple) -> tuple:
+        return change(*values) if needed.any() else values
