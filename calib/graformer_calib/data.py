@@ -1,4 +1,4 @@
-"""Calibration poses as a model's inputs, and what is wrong with them."""
+"""The people that a plan is fitted to and judged on, and what is wrong with a user's own."""
 
 from dataclasses import dataclass
 
@@ -9,10 +9,14 @@ from graformer_deploy.pose.examples import make_examples, typical_radius
 from graformer_deploy.pose.frontend import Frontend
 from graformer_deploy.pose.geometry import MAX_INPUT
 from graformer_deploy.pose.people import People
-from graformer_deploy.pose.synthetic.scenes import synthetic_inputs
+from graformer_deploy.pose.synthetic.filming import film_motion
+from graformer_deploy.pose.synthetic.kinds import WHOLE_IMAGE, Sample, as_given, degrade, sample_kinds
 
 MIN_POSES, ENOUGH_POSES = 16, 500
-_FIT_POSES, _HELD_OUT_POSES, _MOST_READ = 1536, 768, 50_000
+_FIT_POSES, _HELD_OUT_POSES = 1536, 2560
+_FIT_SEED, _HELD_OUT_SEED = 101, 102  # unlike those of the probes and of `check`
+_OWN_OF_A_KIND = 256
+_MOST_READ = 50_000
 _RUNS = 12  # neighbouring frames are near twins, so whole runs of them are held out
 
 
@@ -20,40 +24,70 @@ _RUNS = 12  # neighbouring frames are near twins, so whole runs of them are held
 class Calibration:
     name: str
     fit: np.ndarray
-    held_out: np.ndarray
+    """Network inputs (N, J, 2) to set ranges and weights by."""
+    held_out: Sample
     warnings: list[str]
 
 
 def calibration_inputs(frontend: Frontend, poses: People | None) -> Calibration:
-    built_in = synthetic_inputs(frontend, _FIT_POSES + _HELD_OUT_POSES, seed=2)
+    """Generated people of every kind. A user's `poses` add further kinds: as they are, and with each fault."""
+    fit = sample_kinds(frontend, _FIT_POSES, _FIT_SEED).inputs
+    held_out = sample_kinds(frontend, _HELD_OUT_POSES, _HELD_OUT_SEED)
     if poses is None:
-        return Calibration("built-in synthetic poses", built_in[:_FIT_POSES], built_in[_FIT_POSES:], [])
-    sample = poses[:: max(1, len(poses) // _MOST_READ)]
-    inputs = make_examples(sample, frontend).inputs
-    if np.abs(inputs).max() > MAX_INPUT:
-        raise InputError(f"{poses.name} has points far outside its image; check its image size")
-    inputs = inputs[np.sort(np.unique(inputs.round(4), axis=0, return_index=True)[1])]
-    if len(inputs) < MIN_POSES:
-        problem = "is constant: it holds one pose" if len(inputs) == 1 else f"holds only {len(inputs)} distinct poses"
-        raise InputError(f"{poses.name} {problem}; calibration needs {MIN_POSES}, and {ENOUGH_POSES} or more is better")
+        return Calibration("built-in synthetic poses", fit, held_out, [])
 
     rng = np.random.default_rng(0)
-    held = np.arange(len(inputs)) * _RUNS // len(inputs) % 3 == 1
-    held_out, own = rng.permutation(inputs[held])[:_HELD_OUT_POSES], rng.permutation(inputs[~held])
-    # Some built-in poses always take part, so that a pose unlike the user's few is not clipped.
-    own = own[: _FIT_POSES * 3 // 4]
-    fit = np.concatenate([own, built_in[: _FIT_POSES - len(own)]])
-    return Calibration(poses.name, fit, held_out, _warnings(poses.name, inputs, built_in))
+    own = poses[:: max(1, len(poses) // _MOST_READ)]
+    if own.keypoints_px is None:
+        own = film_motion(own, frontend.skeleton, rng)
+    own = _distinct(own, frontend)
+    warnings = _warnings(own, frontend, held_out)
+    run = np.arange(len(own)) * _RUNS // len(own)
+    is_held_out = run % 3 == 1
+    own_fit = Sample.interleave(_own_kinds(own[~is_held_out], frontend, rng)).inputs[: _FIT_POSES // 2]
+    own_held_out = _own_kinds(own[is_held_out], frontend, rng)
+    return Calibration(
+        f"{poses.name} and built-in synthetic poses",
+        np.concatenate([own_fit, fit]),
+        Sample.interleave(own_held_out | held_out.by_kind(held_out.inputs)),
+        warnings,
+    )
 
 
-def _warnings(name: str, inputs: np.ndarray, expected: np.ndarray) -> list[str]:
-    warnings = []
-    if len(inputs) < ENOUGH_POSES:
-        warnings.append(f"{name} has only {len(inputs)} distinct poses; give {ENOUGH_POSES} or more for a sure figure")
-    size = typical_radius(inputs) / typical_radius(expected)
-    if not 0.5 < size < 2:
-        warnings.append(f"the poses in {name} are {size:.2g} times the size that the model expects")
-    if _strangeness(inputs, expected) > 2.5 * _strangeness(expected[:256], expected[256:]):
+def _distinct(poses: People, frontend: Frontend) -> People:
+    """Those people whom `lift` accepts, in order and without repeats."""
+    examples = make_examples(poses, frontend, as_lifted=True)
+    _, first_rows = np.unique(examples.inputs.round(4), axis=0, return_index=True)
+    count = len(first_rows)
+    if count < MIN_POSES:
+        problem = "is constant: it holds one pose" if count == 1 else f"holds only {count} distinct poses"
+        raise InputError(f"{poses.name} {problem}; calibration needs {MIN_POSES}, and {ENOUGH_POSES} or more is better")
+    return examples.poses[np.sort(first_rows)]
+
+
+def _own_kinds(people: People, frontend: Frontend, rng: np.random.Generator) -> dict[str, np.ndarray]:
+    """Inputs by kind. Where people are few, each is degraded several times over."""
+    order = rng.permutation(len(people))
+    kinds = as_given(people[order[:_OWN_OF_A_KIND]], frontend, "as given")
+    kinds |= degrade(people[np.resize(order, _OWN_OF_A_KIND)], frontend, rng)
+    return {f"yours, {kind}": inputs for kind, inputs in kinds.items()}
+
+
+def _warnings(people: People, frontend: Frontend, generated: Sample) -> list[str]:
+    name, warnings = people.name, []
+    if len(people) < ENOUGH_POSES:
+        warnings.append(f"{name} has only {len(people)} distinct poses; give {ENOUGH_POSES} or more for a sure figure")
+
+    inputs = as_given(people, frontend, "lifted")
+    if len(inputs.get(WHOLE_IMAGE, [])):  # any other normalisation removes a person's size and place
+        if np.abs(inputs[WHOLE_IMAGE]).max() > MAX_INPUT:
+            raise InputError(f"{name} has points far outside its image; check its image size")
+        size = typical_radius(inputs[WHOLE_IMAGE]) / typical_radius(generated.inputs[generated.kinds == WHOLE_IMAGE])
+        if not 0.5 < size < 2:
+            warnings.append(f"the poses in {name} are {size:.2g} times the size that the model expects")
+
+    usual_strangeness = _strangeness(generated.inputs[:256], generated.inputs[256:])
+    if _strangeness(inputs["lifted"], generated.inputs) > 2.0 * usual_strangeness:
         warnings.append(f"the poses in {name} are unlike those the model expects; check the layout and the camera")
     return warnings
 
@@ -65,5 +99,7 @@ def _strangeness(inputs: np.ndarray, known: np.ndarray) -> float:
         centred = (poses - poses.mean(axis=1, keepdims=True)).reshape(len(poses), -1)
         return centred / np.linalg.norm(centred, axis=1, keepdims=True)
 
-    likeness = shapes(inputs[:: max(1, len(inputs) // 256)]) @ shapes(known).T
-    return float(np.median(np.sqrt(np.maximum(2 - 2 * likeness.max(axis=1), 0))))
+    some = inputs[:: max(1, len(inputs) // 256)]
+    nearest_cosine = (shapes(some) @ shapes(known).T).max(axis=1)
+    distances = np.sqrt(np.maximum(2 - 2 * nearest_cosine, 0))
+    return float(np.median(distances))

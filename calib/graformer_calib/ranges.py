@@ -1,20 +1,26 @@
 """Where to clip an activation, chosen from a histogram of its magnitudes so that memory does not grow with the data."""
 
+from collections import defaultdict
 from collections.abc import Callable
 
 import numpy as np
 import torch
 from torch import Tensor
 
-LEVELS = 127
+from graformer_calib.rounding import as_scale
+from graformer_deploy.export.int8 import LEVELS, FixedScales, before_products
+from graformer_deploy.model.folded import FoldedGraFormer
+
 _BINS = 2048
 
 
 class Histogram:
-    """Its bins merge in pairs whenever a larger value arrives."""
+    """Counts of magnitudes from 0 to `top`. Its bins merge in pairs whenever a larger value arrives."""
 
     def __init__(self) -> None:
-        self.counts, self.top, self.largest = np.zeros(_BINS), 0.0, 0.0
+        self.counts = np.zeros(_BINS)
+        self.top = 0.0
+        self.largest = 0.0
 
     def add(self, values: Tensor) -> None:
         magnitudes = values.abs()
@@ -43,10 +49,13 @@ def _percentile(histogram: Histogram) -> float:
 
 def _mse(histogram: Histogram) -> float:
     """The least sum of rounding error below the limit and clipping error above it."""
-    limits, counts = histogram.edges[7::8, None], histogram.counts
-    excess = histogram.edges - histogram.top / _BINS / 2 - limits
-    errors = np.where(excess > 0, excess**2, (limits / LEVELS) ** 2 / 12)
-    return float(limits[(errors[:, 1:] @ counts[1:]).argmin(), 0])  # ReLU's zeros, in the first bin, are exact
+    limits = histogram.edges[7::8]  # every eighth is fine enough
+    middles = histogram.edges - histogram.top / _BINS / 2
+    excess = middles - limits[:, None]  # (limits, bins)
+    rounding_error = (limits[:, None] / LEVELS) ** 2 / 12
+    errors = np.where(excess > 0, excess**2, rounding_error)
+    totals = errors[:, 1:] @ histogram.counts[1:]  # ReLU's zeros, in the first bin, are exact
+    return float(limits[totals.argmin()])
 
 
 def _entropy(histogram: Histogram) -> float:
@@ -57,12 +66,16 @@ def _entropy(histogram: Histogram) -> float:
     def divergence(bins: int) -> float:
         kept = counts[:bins]
         clipped = np.append(kept[:-1], counts[bins - 1 :].sum())
-        level, used = np.arange(bins) * (LEVELS + 1) // bins, clipped > 0
-        spread = (np.bincount(level, kept) / np.maximum(np.bincount(level, used), 1))[level]
-        p, q = clipped[used] / max(clipped.sum(), 1), spread[used] / max(spread[used].sum(), 1)
+        used = clipped > 0
+        level = np.arange(bins) * (LEVELS + 1) // bins
+        mean_of_level = np.bincount(level, kept) / np.maximum(np.bincount(level, used), 1)
+        quantised = mean_of_level[level]
+        p = clipped[used] / max(clipped.sum(), 1)
+        q = quantised[used] / max(quantised[used].sum(), 1)
         return float(p @ np.log(p / np.maximum(q, 1e-12)))
 
-    return float(histogram.edges[min(range(_BINS, LEVELS, -16), key=divergence) - 1])
+    best_bins = min(range(_BINS, LEVELS, -16), key=divergence)
+    return float(histogram.edges[best_bins - 1])
 
 
 METHODS: dict[str, Callable[[Histogram], float]] = {
@@ -74,4 +87,14 @@ METHODS: dict[str, Callable[[Histogram], float]] = {
 
 
 def clip_limit(histogram: Histogram, method: str) -> float:
+    """The largest magnitude that 8 bits should hold, by one of `METHODS`."""
     return min(METHODS[method](histogram), histogram.largest)
+
+
+def fixed_scales(model: FoldedGraFormer, inputs: np.ndarray, method: str) -> FixedScales:
+    """A scale for each product's input, from what it takes on as the model runs on `inputs`."""
+    histograms: dict[str, Histogram] = defaultdict(Histogram)
+    with before_products(model, lambda name, x: histograms[name].add(x)):
+        model.run(inputs)
+    limits = {name: clip_limit(histogram, method) for name, histogram in histograms.items()}
+    return FixedScales({name: float(as_scale(torch.tensor(limit))) for name, limit in limits.items()})

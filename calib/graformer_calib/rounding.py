@@ -1,44 +1,84 @@
-"""INT8 weights that make up for the errors before them and for their own rounding."""
+"""INT8 weights that make up for the rounding of their inputs, and for their own."""
+
+import copy
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from graformer_calib.ranges import LEVELS
-from graformer_deploy.model.folded import Product
+from graformer_deploy.export.int8 import LEVELS, Int8Model, Quantiser, before_products
+from graformer_deploy.model.folded import FoldedGraFormer, Product
 
 _DAMPING = 1e-2  # of the inputs' mean variance
+_LEAST_HALF, _HALF_STEP = 2**-14, 2**-10  # the smallest normal FP16 number, and the gap above 1
 
 
 def as_scale(limit: Tensor) -> Tensor:
-    """The step that reaches this limit, as a normal FP16 number, which is how the graph stores it."""
-    return (limit / LEVELS * (1 + 2**-10)).clamp(min=2**-14).half().float()
+    """The step that reaches this limit, as a normal FP16 number, which is how TensorRT's graph stores it."""
+    step = limit / LEVELS * (1 + _HALF_STEP)  # so that rounding to FP16 cannot bring the limit out of reach
+    return step.clamp(min=_LEAST_HALF).half().float()
 
 
-def quantise(x: Tensor, scale: float) -> Tensor:
-    return (x / scale).round_().clamp_(-LEVELS - 1, LEVELS).mul_(scale)
+class Moments:
+    """Running sums over a product's rounded inputs, and over the errors that they cause in its output."""
+
+    def __init__(self, product: Product) -> None:
+        inputs, outputs = product.weight.shape
+        self.rows = 0
+        self.input_sum = torch.zeros(inputs, dtype=torch.float64)
+        self.error_sum = torch.zeros(outputs, dtype=torch.float64)
+        self.input_by_input = torch.zeros(inputs, inputs, dtype=torch.float64)
+        self.input_by_error = torch.zeros(inputs, outputs, dtype=torch.float64)
+        self._weight = product.weight
+
+    def add(self, exact: Tensor, rounded: Tensor) -> None:
+        """Take in rows of input, before and after rounding."""
+        error = (exact - rounded) @ self._weight
+        self.rows += len(rounded)
+        self.input_sum += rounded.sum(dim=0)
+        self.error_sum += error.sum(dim=0)
+        self.input_by_input += rounded.T @ rounded
+        self.input_by_error += rounded.T @ error
 
 
-def refit(product: Product, seen: Tensor, wanted: Tensor) -> Tensor:
-    """Set INT8 weights and a bias so that the quantised inputs `seen` give `wanted`. Returns the weights' scales."""
-    mean = seen.mean(dim=0)
-    centred = seen - mean
-    covariance = (centred.T @ centred).double()
-    covariance += torch.eye(len(mean)) * (_DAMPING * covariance.diagonal().mean() + 1e-12)
-    weight = product.weight + torch.linalg.solve(covariance, (centred.T @ (wanted - product.forward(seen))).double())
-    scales = as_scale(weight.abs().amax(dim=0).float())
-    product.weight = _round_in_turn(weight, covariance, scales).float() * scales
-    product.bias = wanted.mean(dim=0) - mean @ product.weight
+def quantise_all(model: FoldedGraFormer, inputs: np.ndarray, quantiser: Quantiser) -> Int8Model:
+    """A copy with every product in 8 bits. Each is fitted by itself, so any of them can go back to floats."""
+    moments = {name: Moments(product) for name, product in model.products().items()}
+    with before_products(model, lambda name, x: moments[name].add(x, quantiser(name, x))):
+        model.run(inputs)
+    adjusted = copy.deepcopy(model)
+    scales = {name: refit(product, moments[name]).numpy() for name, product in adjusted.products().items()}
+    return Int8Model(adjusted, quantiser, scales)
+
+
+def refit(product: Product, moments: Moments) -> Tensor:
+    """Set the INT8 weights and the bias that best give the exact output from rounded inputs. Returns their scales."""
+    mean_input, mean_error = moments.input_sum / moments.rows, moments.error_sum / moments.rows
+    covariance = moments.input_by_input / moments.rows - mean_input.outer(mean_input)
+    covariance += torch.eye(len(covariance)) * (_DAMPING * covariance.diagonal().mean() + 1e-12)
+    error_covariance = moments.input_by_error / moments.rows - mean_input.outer(mean_error)
+    best = product.weight + torch.linalg.solve(covariance, error_covariance)
+
+    scales = as_scale(best.abs().amax(dim=0).float())
+    rounded = _round_in_turn(best / scales, covariance).float() * scales
+    mean_shortfall = mean_error + mean_input @ (product.weight - rounded).double()
+    product.weight = rounded
+    product.bias = product.bias + mean_shortfall.float()
     return scales
 
 
-def _round_in_turn(weight: Tensor, covariance: Tensor, scales: Tensor) -> Tensor:
-    """Round one input's weights at a time, and let the inputs that are still free take up the error (GPTQ)."""
+def _round_in_turn(steps: Tensor, covariance: Tensor) -> Tensor:
+    """Round one input's weights at a time, and let the inputs that are still free take up the error (GPTQ).
+
+    `steps` (inputs, outputs) are the weights over their scales.
+    """
     order = covariance.diagonal().argsort(descending=True)
-    spread = torch.linalg.cholesky(torch.linalg.inv(covariance[order][:, order]), upper=True).numpy()
-    steps = (weight[order] / scales).numpy()
-    for n, row in enumerate(steps):
+    inverse = torch.linalg.inv(covariance[order][:, order])
+    spread = torch.linalg.cholesky(inverse, upper=True).numpy()
+    rows = steps[order].numpy()
+    for n, row in enumerate(rows):
         rounded = np.clip(np.rint(row), -LEVELS, LEVELS)
-        steps[n + 1 :] -= np.outer(spread[n, n + 1 :] / spread[n, n], row - rounded)
-        steps[n] = rounded
-    return torch.from_numpy(steps)[order.argsort()]
+        shares = spread[n, n + 1 :] / spread[n, n]
+        rows[n + 1 :] -= np.outer(shares, row - rounded)
+        rows[n] = rounded
+    return torch.from_numpy(rows)[order.argsort()]

@@ -1,89 +1,124 @@
-"""The fewest FP16 layers that keep drift inside the budget."""
+"""Which products stay in 16 bits, so that every kind of person drifts less than the budget."""
 
+import bisect
+import copy
 import math
+from collections.abc import Collection
+from dataclasses import dataclass
 
 import numpy as np
-import torch
 
-from graformer_calib.data import calibration_inputs
-from graformer_calib.observe import before_products
-from graformer_calib.quantised import Quantised, fit, input_scales
-from graformer_calib.ranges import METHODS
-from graformer_calib.smoothing import smooth
-from graformer_deploy.bundle.manifest import Int8Plan, LayerPlan
-from graformer_deploy.errors import CheckError, InputError
+from graformer_deploy.export.int8 import Int8Model
 from graformer_deploy.model.folded import FoldedGraFormer
-from graformer_deploy.pose.frontend import Frontend
 from graformer_deploy.pose.metrics import joint_errors_mm
-from graformer_deploy.pose.people import People
+from graformer_deploy.pose.synthetic.kinds import Sample
 
-_MARGIN = 0.96  # the held-out poses also steer the search, so fresh ones drift a little more
-_RANKING_POSES = 192
+_STANDARD_ERRORS = 3  # the room left for other people of the same kind, who drift a little more or less
+_LEAST_ROOM = 1.1  # and for real people, since one video shows a narrow part of a kind
+_RANKING_POSES = 128
+_HALF_POSES = 48  # FP16 is slow on a CPU
 
-
-def calibrate(
-    model: FoldedGraFormer, frontend: Frontend, poses: People | None, budget_mm: float, ranges: str = "mse"
-) -> tuple[FoldedGraFormer, Int8Plan, np.ndarray]:
-    """The model with its constants adjusted, the plan, and the held-out inputs on which the plan was judged."""
-    if ranges not in METHODS:
-        raise InputError(f"there is no range method {ranges!r}; expected one of: {', '.join(METHODS)}")
-    data = calibration_inputs(frontend, poses)
-    expected, few = model.run(data.held_out), data.held_out[:_RANKING_POSES]
-    model = smooth(model, data.fit)
-    scales = input_scales(model, data.fit, ranges)
-    sensitivity = _sensitivity_mm(model, fit(model, data.fit[:512], scales, scales, alone=True), few)
-    ranking = sorted(sensitivity, key=sensitivity.__getitem__, reverse=True)
-    # Rounding errors are independent, so drifts add as squares: FP16's own, and each layer's.
-    half_mm = float(joint_errors_mm(model.in_half().run(few[:64]), expected[:64]).mean())
-    predicted = [math.hypot(*(sensitivity[name] for name in ranking[kept:])) for kept in range(len(ranking))]
-
-    tried: dict[int, tuple[Quantised, float]] = {}
-    too_few, enough, correction = -1, len(ranking), 1.0
-    while enough - too_few > 1:
-        untried = range(too_few + 1, enough)
-        hopeful = (n for n in untried if math.hypot(correction * predicted[n], half_mm) <= _MARGIN * budget_mm)
-        kept = next(hopeful, untried[-1])
-        quantised = fit(model, data.fit, scales, ranking[kept:])
-        int8_mm = float(joint_errors_mm(quantised.run(data.held_out), expected).mean())
-        tried[kept], correction = (quantised, math.hypot(int8_mm, half_mm)), int8_mm / max(predicted[kept], 1e-9)
-        too_few, enough = (too_few, kept) if tried[kept][1] <= _MARGIN * budget_mm else (kept, enough)
-    if enough == len(ranking):
-        raise CheckError(
-            f"no layer can be INT8 within a budget of {budget_mm:g} mm: with only the least sensitive one the drift is "
-            f"{tried[too_few][1]:.3g} mm; raise --max-drift-mm or use --precision fp16. Nothing was written"
-        )
-    quantised, drift_mm = tried[enough]
-    layers = [
-        LayerPlan(
-            name,
-            "int8" if name in quantised.weight_scales else "fp16",
-            sensitivity[name],
-            product.weight.numel(),
-            scales[name],
-            quantised.weight_scales.get(name, torch.empty(0)).tolist(),
-        )
-        for name, product in model.products().items()
-    ]
-    plan = Int8Plan(layers, ranges, data.name, len(data.fit), len(data.held_out), drift_mm, data.warnings)
-    return quantised.model, plan, data.held_out
+Group = tuple[str, ...]
+"""The names of products that are 8-bit together or not at all."""
 
 
-@torch.inference_mode()
-def _sensitivity_mm(model: FoldedGraFormer, quantised: Quantised, inputs: np.ndarray) -> dict[str, float]:
-    """The drift with each product alone in INT8. Layers before it are run once for all."""
-    streams = [model.embed(torch.tensor(inputs))]
-    for layer in model.layers:
-        streams.append(streams[-1] + layer(streams[-1]))
-    expected, drifts = model.read_out(streams[-1]).numpy(), {}
-    rounded = quantised.model.products()
-    for name, product in model.products().items():
-        depth, (weight, bias) = int(name.split(".")[1]), (product.weight, product.bias)
-        product.weight, product.bias = rounded[name].weight, rounded[name].bias
-        alone = Quantised(model, quantised.input_scales, {name: quantised.weight_scales[name]})
-        with before_products(model, alone.quantise_input):
-            x = streams[depth]
-            for layer in model.layers[depth:]:
-                x = x + layer(x)
-        product.weight, product.bias = weight, bias
-        drifts[name] = float(joint_errors_mm(model.read_out(x).numpy(), expected).mean())
-    return drifts
+@dataclass(frozen=True)
+class Choice:
+    """What a search found."""
+
+    int8: Int8Model
+    sensitivity_mm: dict[str, float]
+    """By product: the hardest kind's drift with only that product's group in 8 bits."""
+    drift_by_kind_mm: dict[str, float]
+    within_budget: bool
+    """If not, nothing is, and `int8` has only its least harmful group in 8 bits."""
+
+
+class Judge:
+    """Measures drift on held-out people, one kind at a time."""
+
+    def __init__(self, model: FoldedGraFormer, held_out: Sample) -> None:
+        self._inputs = held_out.by_kind(held_out.inputs)
+        self._expected = held_out.by_kind(model.run(held_out.inputs))
+        self.kinds = list(self._inputs)
+
+    def drifts_mm(self, model: Int8Model | FoldedGraFormer, kind: str, count: int | None = None) -> np.ndarray:
+        """The mean drift of each person of this kind, or of the first `count`."""
+        poses = model.run(self._inputs[kind][:count])
+        return joint_errors_mm(poses, self._expected[kind][:count]).mean(axis=1)
+
+
+def choose(floats: FoldedGraFormer, all_int8: Int8Model, judge: Judge, budget_mm: float) -> Choice:
+    """Take products of `all_int8` back to those of `floats`, the most harmful first, until the budget holds."""
+    first_trial = _Trial(all_int8, judge)
+    hardest_first = sorted(judge.kinds, key=first_trial.mean_mm, reverse=True)
+    hardest = hardest_first[0]
+    half_mm = float(judge.drifts_mm(floats.in_half(), hardest, _HALF_POSES).mean())
+
+    products = floats.products()
+    sensitivity_mm = {
+        group: float(judge.drifts_mm(_with_only(group, all_int8, floats), hardest, _RANKING_POSES).mean())
+        for group in _groups(products)
+    }
+
+    def harm(group: Group) -> float:
+        """For each multiplication that it speeds up. Rounding errors are independent, so drifts add as squares."""
+        return sensitivity_mm[group] ** 2 / sum(products[name].weight.numel() for name in group)
+
+    ranking = sorted(sensitivity_mm, key=harm, reverse=True)
+    trials = {0: first_trial}  # by how many groups are kept in 16 bits
+
+    def holds(kept: int) -> bool:
+        if kept not in trials:
+            names = [name for group in ranking[kept:] for name in group]
+            trials[kept] = _Trial(_with_only(names, all_int8, floats), judge)
+        return all(math.hypot(trials[kept].bound_mm(kind), half_mm) <= budget_mm for kind in hardest_first)
+
+    fewest_kept = 0 if holds(0) else bisect.bisect_left(range(len(ranking)), True, lo=1, key=holds)
+    best = trials[min(fewest_kept, len(ranking) - 1)]
+    return Choice(
+        best.int8,
+        {name: drift_mm for group, drift_mm in sensitivity_mm.items() for name in group},
+        {kind: math.hypot(best.mean_mm(kind), half_mm) for kind in judge.kinds},
+        within_budget=fewest_kept < len(ranking),
+    )
+
+
+class _Trial:
+    """One choice of products. Each kind is run when it is first asked about, since a failure needs only one."""
+
+    def __init__(self, int8: Int8Model, judge: Judge) -> None:
+        self.int8, self._judge = int8, judge
+        self._measured: dict[str, np.ndarray] = {}
+
+    def mean_mm(self, kind: str) -> float:
+        return float(self._drifts_mm(kind).mean())
+
+    def bound_mm(self, kind: str) -> float:
+        """A mean drift that fresh people of this kind are unlikely to exceed."""
+        drifts = self._drifts_mm(kind)
+        standard_error = drifts.std() / math.sqrt(len(drifts))
+        return float(max(drifts.mean() + _STANDARD_ERRORS * standard_error, drifts.mean() * _LEAST_ROOM))
+
+    def _drifts_mm(self, kind: str) -> np.ndarray:
+        if kind not in self._measured:
+            self._measured[kind] = self._judge.drifts_mm(self.int8, kind)
+        return self._measured[kind]
+
+
+def _groups(names: Collection[str]) -> list[Group]:
+    """An attention's q, k and v read one rounded input. Every other product stands alone."""
+    groups: dict[str, list[str]] = {}
+    for name in names:
+        layer, _, part = name.rpartition(".")
+        groups.setdefault(layer if part in ("q", "k", "v") else name, []).append(name)
+    return [tuple(group) for group in groups.values()]
+
+
+def _with_only(names: Collection[str], all_int8: Int8Model, floats: FoldedGraFormer) -> Int8Model:
+    """The float model, with these products as they are in `all_int8`."""
+    model = copy.deepcopy(floats)
+    products, rounded = model.products(), all_int8.model.products()
+    for name in names:
+        products[name].load_state_dict(rounded[name].state_dict())
+    return Int8Model(model, all_int8.quantiser, {name: all_int8.weight_scales[name] for name in names})

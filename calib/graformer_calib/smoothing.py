@@ -1,77 +1,129 @@
 """Evening out the channels of each product's input, by changing constants that are there anyway.
 
-One scale serves a whole activation, so a wide channel costs the narrow ones their precision. Dividing a channel
-where it is made and multiplying the weights that read it leaves the network's function as it was.
+One scale serves all the channels, so a wide one costs the narrow ones their precision. Dividing a channel where it
+is made and multiplying the weights that read it leaves the network's function as it was.
 """
 
 import copy
+from dataclasses import dataclass
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from graformer_calib.observe import before_products
+from graformer_deploy.export.int8 import before_products
 from graformer_deploy.model import folded
 from graformer_deploy.model.folded import FoldedGraFormer, Product
 
-_STRENGTH = 0.9  # 1 evens the activations out wholly, at the weights' expense; their rounding is compensated
-_FLOOR = 0.25  # of the typical range: a channel that is quiet in calibration may not be in use
+_FLOOR = 0.25  # of the typical size: a channel that is quiet in calibration may not be in use
 
 
-def smooth(model: FoldedGraFormer, inputs: np.ndarray) -> FoldedGraFormer:
+@dataclass(frozen=True)
+class _Span:
+    """The values that each channel takes."""
+
+    low: Tensor
+    high: Tensor
+
+    @property
+    def middle(self) -> Tensor:
+        return (self.low + self.high) / 2
+
+    @property
+    def reach(self) -> Tensor:
+        """How far from zero each channel goes."""
+        return self.high.maximum(-self.low)
+
+
+def smooth(model: FoldedGraFormer, inputs: np.ndarray, strength: float) -> FoldedGraFormer:
+    """A copy that computes the same function from more even channels.
+
+    A `strength` of 1 evens out the activations wholly, at the weights' expense; 0 evens out the weights.
+    """
     model = copy.deepcopy(model)
-    extremes: dict[str, tuple[Tensor, Tensor]] = {}
-
-    def watch(name: str, x: Tensor) -> None:
-        low, high = x.aminmax(dim=0)
-        seen = extremes.get(name, (low, high))
-        extremes[name] = low.minimum(seen[0]), high.maximum(seen[1])
-
-    with before_products(model, watch):
-        model.run(inputs)
-    seen = {product: extremes[name] for name, product in model.products().items()}
+    spans = _spans(model, inputs)
     for layer in model.layers:
         if isinstance(layer, folded.Attention):
-            _even_out(layer.v.weight, layer.v.bias, [layer.out], *seen[layer.out], centre=True)
-            _even_out(layer.norm.gain, layer.norm.bias, [layer.q, layer.k, layer.v], *seen[layer.q], centre=True)
-        elif isinstance(layer, folded.FeedForward):  # neither ReLU nor the adjacency lets a shift through
-            _even_out(layer.up.weight, layer.up.bias, [layer.down], *seen[layer.down])
-            _even_out(layer.norm.gain, layer.norm.bias, [layer.up], *seen[layer.up])
-        elif isinstance(layer, folded.GraphLayers):
-            first, second = layer.first, layer.second
-            reach = _even_out_terms(second, *seen[second.product])
-            _even_out(first.product.weight, first.product.bias, [second.product], -reach, reach)
-            _even_out_terms(first, *seen[first.product])  # its channels are the residual stream's, which has no scale
+            _smooth_attention(layer, spans, strength)
+        elif isinstance(layer, folded.FeedForward):
+            _smooth_feed_forward(layer, spans, strength)
+        else:
+            assert isinstance(layer, folded.GraphLayers)
+            _smooth_graph_layers(layer, spans, strength)
     return model
 
 
-def _factors(reach: Tensor, weight_size: Tensor) -> Tensor:
-    reach = reach.clamp(min=_FLOOR * float(reach.mean()) + 1e-12)
-    weight_size = weight_size.clamp(min=_FLOOR * float(weight_size.mean()) + 1e-12)
-    factors = reach**_STRENGTH / weight_size ** (1 - _STRENGTH)
-    return factors / factors.log().mean().exp()  # magnitudes stay where FP16 had them
+def _spans(model: FoldedGraFormer, inputs: np.ndarray) -> dict[Product, _Span]:
+    spans: dict[str, _Span] = {}
+
+    def widen(name: str, x: Tensor) -> None:
+        low, high = x.amin(dim=0), x.amax(dim=0)
+        so_far = spans.get(name, _Span(low, high))
+        spans[name] = _Span(low.minimum(so_far.low), high.maximum(so_far.high))
+
+    with before_products(model, widen):
+        model.run(inputs)
+    return {product: spans[name] for name, product in model.products().items()}
 
 
-def _even_out(
-    gain: Tensor, bias: Tensor, readers: list[Product], low: Tensor, high: Tensor, centre: bool = False
-) -> None:
-    """`gain` and `bias` make the channels, along their last axis."""
-    middle = (low + high) / 2 * centre
+def _smooth_attention(layer: folded.Attention, spans: dict[Product, _Span], strength: float) -> None:
+    """Attention's shares sum to one, so a shift or a scale of the values passes through it."""
+    reach = _centre(layer.v.bias, [layer.out], spans[layer.out])
+    _even_out(layer.v.weight, layer.v.bias, [layer.out], reach, strength)
+    readers = [layer.q, layer.k, layer.v]
+    reach = _centre(layer.norm.bias, readers, spans[layer.q])
+    _even_out(layer.norm.gain, layer.norm.bias, readers, reach, strength)
+
+
+def _smooth_feed_forward(layer: folded.FeedForward, spans: dict[Product, _Span], strength: float) -> None:
+    """Neither ReLU nor the adjacency lets a shift through, so nothing is centred."""
+    _even_out(layer.up.weight, layer.up.bias, [layer.down], spans[layer.down].reach, strength)
+    _even_out(layer.norm.gain, layer.norm.bias, [layer.up], spans[layer.up].reach, strength)
+
+
+def _smooth_graph_layers(layer: folded.GraphLayers, spans: dict[Product, _Span], strength: float) -> None:
+    """The first product's channels are the residual stream's, which has no scale to change; its terms have."""
+    first, second = layer.first, layer.second
+    reach = _even_out_terms(second, spans[second.product].reach, strength)
+    _even_out(first.product.weight, first.product.bias, [second.product], reach, strength)
+    _even_out_terms(first, spans[first.product].reach, strength)
+
+
+def _centre(bias: Tensor, readers: list[Product], span: _Span) -> Tensor:
+    """Move each channel's middle from the `bias` that makes it to its readers' biases. Returns its new reach."""
+    bias -= span.middle
+    for reader in readers:
+        reader.bias += span.middle @ reader.weight
+    return span.high - span.middle
+
+
+def _even_out(gain: Tensor, bias: Tensor, readers: list[Product], reach: Tensor, strength: float) -> None:
+    """Rescale the channels that `gain` and `bias` make, along their last axis, and the weights that read them."""
     weights = [reader.weight.view(-1, len(bias), reader.weight.shape[1]) for reader in readers]  # (terms, in, out)
-    factors = _factors((high - middle).maximum(middle - low), torch.cat(weights).norm(dim=(0, 2)))
-    for reader, weight in zip(readers, weights, strict=True):
-        reader.bias += middle @ weight[0]
-        weight *= factors[:, None]
+    factors = _factors(reach, torch.cat(weights).norm(dim=(0, 2)), strength)
     gain /= factors
-    bias.sub_(middle).div_(factors)
+    bias /= factors
+    for weight in weights:
+        weight *= factors[:, None]
 
 
-def _even_out_terms(conv: folded.Conv, low: Tensor, high: Tensor) -> Tensor:
-    """Scale each term of the basis, and return how far each channel then reaches."""
+def _even_out_terms(conv: folded.Conv, reach: Tensor, strength: float) -> Tensor:
+    """Rescale the terms of the basis. Returns how far each channel then reaches in any term."""
     mix = conv.mix
-    reach = high.maximum(-low).view(mix.terms, mix.width)
+    reach = reach.view(mix.terms, mix.width)
     weight = conv.product.weight.view(mix.terms, mix.width, -1)
-    factors = _factors(reach.amax(dim=1), weight.norm(dim=(1, 2)))
+    factors = _factors(reach.amax(dim=1), weight.norm(dim=(1, 2)), strength)
+    factors = factors / factors[0]  # Chebyshev's first term stays the identity, which the kernels skip
     mix.basis.view(mix.joints, mix.terms, mix.joints).div_(factors[:, None])
     weight *= factors[:, None, None]
     return (reach / factors[:, None]).amax(dim=0)
+
+
+def _factors(reach: Tensor, weight_size: Tensor, strength: float) -> Tensor:
+    """What to divide each channel by. Their geometric mean is 1, so that magnitudes stay where FP16 had them."""
+    factors = _floored(reach) ** strength / _floored(weight_size) ** (1 - strength)
+    return factors / factors.log().mean().exp()
+
+
+def _floored(sizes: Tensor) -> Tensor:
+    return sizes.clamp(min=_FLOOR * float(sizes.mean()) + 1e-12)

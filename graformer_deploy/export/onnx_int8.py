@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from graformer_deploy.bundle.manifest import Int8Plan
-from graformer_deploy.model.folded import FoldedGraFormer
+from graformer_deploy.export.int8 import FixedScales, Int8Model
 
 
 @dataclass(frozen=True)
@@ -19,19 +19,22 @@ class _Layer:
     weight_scales: np.ndarray
     bias: np.ndarray
 
+    @classmethod
+    def of(cls, int8: Int8Model, name: str) -> "_Layer":
+        assert isinstance(int8.quantiser, FixedScales), "a graph has no run-time scales"
+        product, scales = int8.model.products()[name], int8.weight_scales[name]
+        weight = np.rint(product.weight.numpy() / scales).astype(np.int8)
+        return cls(name, int8.quantiser.scales[name], weight, scales, product.bias.numpy())
+
 
 class _Rewrite:
     """Copies a graph node by node, and stops at each product that the plan makes INT8."""
 
-    def __init__(self, graph: onnx.GraphProto, model: FoldedGraFormer, plan: Int8Plan) -> None:
-        self._graph, self._nodes, self._made = graph, list[onnx.NodeProto](), set[str]()
-        self._layers, products = {}, model.products()
-        for layer in plan.int8_layers:
-            product, scales = products[layer.name], np.array(layer.weight_scales, np.float32)
-            weight = np.rint(product.weight.numpy() / scales).astype(np.int8)
-            self._layers[f"{layer.name}.weight"] = _Layer(
-                layer.name, layer.input_scale, weight, scales, product.bias.numpy()
-            )
+    def __init__(self, graph: onnx.GraphProto, int8: Int8Model) -> None:
+        self._graph = graph
+        self._nodes: list[onnx.NodeProto] = []
+        self._made: set[str] = set()
+        self._layers = {f"{name}.weight": _Layer.of(int8, name) for name in int8.weight_scales}
 
     def __iter__(self) -> Iterator[tuple[onnx.NodeProto, _Layer]]:
         graph = self._graph
@@ -46,6 +49,7 @@ class _Rewrite:
         graph.CopyFrom(helper.make_graph(self._nodes, graph.name, graph.input, graph.output, constants))
 
     def constant(self, name: str, value: object, dtype: type) -> str:
+        """Add a constant, unless it is there, and return its name."""
         if name not in self._made:
             self._made.add(name)
             self._graph.initializer.append(numpy_helper.from_array(np.asarray(value, dtype), name))
@@ -59,15 +63,23 @@ class _Rewrite:
         return output
 
 
-def with_qdq(half_graph: onnx.ModelProto, model: FoldedGraFormer, plan: Int8Plan) -> onnx.ModelProto:
+def _either(int8: Any, plan: Any) -> Int8Model:
+    """For callers that still pass a model and a plan."""
+    if plan is None:
+        return int8
+    quantiser = FixedScales({layer.name: layer.input_scale for layer in plan.layers})
+    return Int8Model(int8, quantiser, {x.name: np.array(x.weight_scales, np.float32) for x in plan.int8_layers})
+
+
+def with_qdq(half_graph: onnx.ModelProto, int8: Any, plan: Any = None) -> onnx.ModelProto:
     """For TensorRT: symmetric Q/DQ, per tensor on activations and per output channel on weights, with FP16 scales."""
-    rewrite = _Rewrite(half_graph.graph, model, plan)
+    rewrite = _Rewrite(half_graph.graph, _either(int8, plan))
     for node, layer in rewrite:
         source, name = node.input[0], layer.name
-        scaling = [rewrite.constant(f"{source}.scale", layer.input_scale, np.float16)]
-        scaling.append(rewrite.constant(f"{source}.zero", 0, np.int8))
-        integers = rewrite.node("QuantizeLinear", [source, *scaling], f"{source}.q")
-        activations = rewrite.node("DequantizeLinear", [integers, *scaling], f"{source}.dq")
+        scale = rewrite.constant(f"{source}.scale", layer.input_scale, np.float16)
+        zero = rewrite.constant(f"{source}.zero", 0, np.int8)
+        integers = rewrite.node("QuantizeLinear", [source, scale, zero], f"{source}.q")
+        activations = rewrite.node("DequantizeLinear", [integers, scale, zero], f"{source}.dq")
         stored = [
             rewrite.constant(f"{name}.int8", layer.weight, np.int8),
             rewrite.constant(f"{name}.scales", layer.weight_scales, np.float16),
@@ -78,9 +90,9 @@ def with_qdq(half_graph: onnx.ModelProto, model: FoldedGraFormer, plan: Int8Plan
     return half_graph
 
 
-def with_integer_kernels(graph: onnx.ModelProto, model: FoldedGraFormer, plan: Int8Plan) -> onnx.ModelProto:
+def with_integer_kernels(graph: onnx.ModelProto, int8: Any, plan: Any = None) -> onnx.ModelProto:
     """For ONNX Runtime on a CPU: the same numbers, unsigned on the activations' side as its kernels want."""
-    rewrite = _Rewrite(graph.graph, model, plan)
+    rewrite = _Rewrite(graph.graph, _either(int8, plan))
     for node, layer in rewrite:
         source, name = node.input[0], layer.name
         scale = rewrite.constant(f"{source}.scale", layer.input_scale, np.float32)

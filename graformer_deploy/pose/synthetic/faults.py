@@ -60,18 +60,16 @@ def waist_up(people: People, frontend: Frontend, rng: np.random.Generator) -> Pe
     """No legs, in half the people no hips either, and now and then no wrist."""
     names = _point_names(people, frontend)
     hidden = _among(names, "knee", "ankle") | _among(names, "hip", "pelvis") & _chance(0.5, people, rng)
-    for side in ("left", "right"):
-        hidden |= _among(names, f"{side}_wrist") & _chance(0.2, people, rng)
+    hidden |= _among(names, "wrist") & _chance(0.2, people, rng, len(names))
     return _without(people, hidden)
 
 
 def head_and_shoulders(people: People, frontend: Frontend, rng: np.random.Generator) -> People:
-    """As at a desk: nothing below the chest, no wrists, and each elbow in half the people."""
+    """As at a desk: nothing below the chest, and each elbow and wrist in half the people."""
     names = _point_names(people, frontend)
-    hidden = _among(names, "ankle", "knee", "hip", "pelvis", "spine", "wrist")
-    for side in ("left", "right"):
-        hidden = hidden | _among(names, f"{side}_elbow") & _chance(0.5, people, rng)
-    return _without(people, hidden)
+    hidden = _among(names, "ankle", "knee", "hip", "pelvis", "spine")
+    arms_out_of_frame = _among(names, "elbow", "wrist") & _chance(0.5, people, rng, len(names))
+    return _without(people, hidden | arms_out_of_frame)
 
 
 def _with_noise(people: People, frontend: Frontend, rng: np.random.Generator, least: float, most: float) -> People:
@@ -87,9 +85,9 @@ def _without(people: People, hidden: np.ndarray) -> People:
     return replace(people, keypoints_px=np.where(hidden[..., None], np.nan, _pixels(people)))
 
 
-def _chance(probability: float, people: People, rng: np.random.Generator) -> np.ndarray:
-    """A draw (N, 1) for each person."""
-    return rng.random((len(people), 1)) < probability
+def _chance(probability: float, people: People, rng: np.random.Generator, draws: int = 1) -> np.ndarray:
+    """A mask (N, draws) that is true with this probability."""
+    return rng.random((len(people), draws)) < probability
 
 
 def _among(names: tuple[str, ...], *endings: str) -> np.ndarray:

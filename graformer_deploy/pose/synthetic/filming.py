@@ -1,8 +1,11 @@
 """Generated poses in front of a camera, from the usual viewpoints and from awkward ones."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from graformer_deploy.pose.camera import Camera
+from graformer_deploy.pose.metrics import root_relative
 from graformer_deploy.pose.people import People
 from graformer_deploy.pose.skeleton import Skeleton
 from graformer_deploy.pose.synthetic.bodies import generate_bodies
@@ -32,24 +35,45 @@ def film(positions_m: np.ndarray, skeleton: Skeleton) -> People:
 
 
 def usual_positions(skeleton: Skeleton, count: int, rng: np.random.Generator) -> np.ndarray:
-    """Upright bodies a few metres away, or hands at arm's length, in the camera's axes.
+    """Generated upright bodies a few metres away, or hands at arm's length, in the camera's axes."""
+    distance = _distances(skeleton, count, rng)
+    return _in_view(_generate(skeleton, count, rng), distance, skeleton, rng)
 
-    For a user's own skeleton, whose anatomy is unknown, the bones point anywhere.
-    """
-    distance = rng.uniform(4.0, 6.5, (count, 1))
+
+def film_motion(motion: People, skeleton: Skeleton, rng: np.random.Generator) -> People:
+    """Motion capture, in world axes with z up, with each pose seen from a usual viewpoint of its own."""
+    poses = root_relative(motion.positions_for(skeleton))
+    filmed = film(_in_view(poses, _distances(skeleton, len(poses), rng), skeleton, rng), skeleton)
+    return replace(filmed, name=motion.name, side=filmed.side if motion.side is None else motion.side)
+
+
+def _generate(skeleton: Skeleton, count: int, rng: np.random.Generator) -> np.ndarray:
+    """Poses with the root at the origin. The anatomy of a user's own skeleton is unknown: its bones point anywhere."""
     if skeleton.is_hand:
-        poses = generate_hands(count, rng) @ any_rotation(count, rng)
-        distance /= 9
-    elif skeleton.is_body:
-        upright = People("", positions_m=generate_bodies(count, rng)).positions_for(skeleton)
-        camera = turn(X, rng.normal(100, 10, count)) @ turn(Z, rng.uniform(0, 360, count))  # 90 degrees is level
-        poses = upright @ camera.swapaxes(1, 2)
+        return generate_hands(count, rng)
+    if skeleton.is_body:
+        return People("", positions_m=generate_bodies(count, rng)).positions_for(skeleton)
+    poses = np.zeros((count, skeleton.joints, 3))
+    for joint, parent in skeleton.bones:
+        poses[:, joint] = poses[:, parent] + rng.normal(0, 0.6 / skeleton.joints**0.5, (count, 3))
+    return poses
+
+
+def _distances(skeleton: Skeleton, count: int, rng: np.random.Generator) -> np.ndarray:
+    body_distances = rng.uniform(4.0, 6.5, (count, 1))
+    return body_distances / 9 if skeleton.is_hand else body_distances
+
+
+def _in_view(poses: np.ndarray, distance: np.ndarray, skeleton: Skeleton, rng: np.random.Generator) -> np.ndarray:
+    """Poses in the axes of cameras that are about level, or for hands at any angle, and `distance` (N, 1) away."""
+    count = len(poses)
+    if skeleton.is_hand:
+        turned = poses @ any_rotation(count, rng)
     else:
-        poses = np.zeros((count, skeleton.joints, 3))
-        for joint, parent in skeleton.bones:
-            poses[:, joint] = poses[:, parent] + rng.normal(0, 0.6 / skeleton.joints**0.5, (count, 3))
+        camera = turn(X, rng.normal(100, 10, count)) @ turn(Z, rng.uniform(0, 360, count))  # 90 degrees is level
+        turned = poses @ camera.swapaxes(1, 2)
     direction = np.column_stack([rng.uniform(-0.16, 0.16, (count, 2)), np.ones(count)])
-    return poses + (distance * direction)[:, None]
+    return turned + (distance * direction)[:, None]
 
 
 def close_up(positions_m: np.ndarray, skeleton: Skeleton, rng: np.random.Generator) -> np.ndarray:

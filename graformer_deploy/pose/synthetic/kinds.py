@@ -19,6 +19,9 @@ from graformer_deploy.pose.synthetic import faults, filming
 Fault = Callable[[People, Frontend, np.random.Generator], People]
 Viewpoint = Callable[[np.ndarray, Skeleton, np.random.Generator], np.ndarray]
 
+WHOLE_IMAGE = "whole-image"
+"""The kind that a model with that normalisation was trained on. `lift` never makes it, but `run` is given it."""
+
 _SPARE = 2  # times a kind's share is drawn, since `lift` refuses some people, and some models refuse whole kinds
 
 
@@ -67,26 +70,36 @@ def sample_kinds(frontend: Frontend, count: int, seed: int = 0) -> Sample:
     rng, skeleton = np.random.default_rng(seed), frontend.skeleton
     viewpoints, kinds_of_fault = _viewpoints(skeleton), _faults(skeleton)
     kinds = ["clean", *viewpoints, *kinds_of_fault]
-    each = _SPARE * math.ceil(max(count, 1) / len(kinds))
-    drawn = filming.usual_positions(skeleton, each * len(kinds), rng)
+    share = math.ceil(max(count, 1) / len(kinds))
+    drawn = filming.usual_positions(skeleton, _SPARE * share * len(kinds), rng)
     positions = dict(zip(kinds, np.split(drawn, len(kinds)), strict=True))
 
-    clean = filming.film(positions["clean"], skeleton)
-    inputs = {"clean": _as_lifted(clean, frontend)}
-    if frontend.normalisation.kind == "image":  # as such a model was trained, and as `run` is given them
-        inputs["whole-image"] = make_examples(clean, frontend).inputs
+    inputs = as_given(filming.film(positions["clean"], skeleton), frontend, "clean")
     for kind, viewpoint in viewpoints.items():
         people = filming.film(viewpoint(positions[kind], skeleton, rng), skeleton)
         inputs[kind] = _as_detected(people, [faults.jittery], frontend, rng)
     for kind, fault in kinds_of_fault.items():
-        inputs[kind] = _as_detected(filming.film(positions[kind], skeleton), [faults.jittery, fault], frontend, rng)
+        far, near = np.split(positions[kind], 2)  # those whom the frame cuts off are often close to the camera
+        people = filming.film(np.concatenate([far, filming.close_up(near, skeleton, rng)]), skeleton)
+        accepted = _as_detected(people, [faults.jittery, fault], frontend, rng)
+        while 0 < len(accepted) < share:  # the model refuses most of this kind
+            accepted = np.concatenate([accepted, _as_detected(people, [faults.jittery, fault], frontend, rng)])
+        inputs[kind] = accepted
     return Sample.interleave(inputs)[:count]
+
+
+def as_given(people: People, frontend: Frontend, kind: str) -> dict[str, np.ndarray]:
+    """People's inputs as `lift` makes them, under the name `kind`, and for a whole-image model as it was trained."""
+    inputs = {kind: _accepted(people, frontend)}
+    if frontend.normalisation.kind == "image":
+        inputs[WHOLE_IMAGE] = _accepted(people, frontend, as_lifted=False)
+    return inputs
 
 
 def degrade(people: People, frontend: Frontend, rng: np.random.Generator) -> dict[str, np.ndarray]:
     """Real people with each kind of fault, as network inputs. Those whom `lift` would then refuse are left out."""
     kinds_of_fault = _faults(frontend.skeleton)
-    return {kind: _as_lifted(fault(people, frontend, rng), frontend) for kind, fault in kinds_of_fault.items()}
+    return {kind: _accepted(fault(people, frontend, rng), frontend) for kind, fault in kinds_of_fault.items()}
 
 
 def _viewpoints(skeleton: Skeleton) -> dict[str, Viewpoint]:
@@ -113,12 +126,12 @@ def _as_detected(people: People, steps: list[Fault], frontend: Frontend, rng: np
         groups = [people[::2], faults.as_coco(people[1::2], frontend, rng)]
     for fault in steps:
         groups = [fault(group, frontend, rng) for group in groups]
-    return rng.permutation(np.concatenate([_as_lifted(group, frontend) for group in groups]))
+    return rng.permutation(np.concatenate([_accepted(group, frontend) for group in groups]))
 
 
-def _as_lifted(people: People, frontend: Frontend) -> np.ndarray:
-    """The inputs of those people whom `lift` accepts, who may be none."""
+def _accepted(people: People, frontend: Frontend, as_lifted: bool = True) -> np.ndarray:
+    """The inputs of those people whom the front end accepts, who may be none."""
     try:
-        return make_examples(people, frontend, as_lifted=True).inputs
+        return make_examples(people, frontend, as_lifted).inputs
     except InputError:
         return np.empty((0, frontend.skeleton.joints, 2), np.float32)

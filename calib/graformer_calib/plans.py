@@ -1,0 +1,112 @@
+"""A bundle's two INT8 plans: one with fixed ranges for the graphs, one with run-time scales for the CPU kernel."""
+
+from dataclasses import dataclass
+
+from graformer_calib.data import Calibration, calibration_inputs
+from graformer_calib.ranges import METHODS, fixed_scales
+from graformer_calib.rounding import quantise_all
+from graformer_calib.search import Choice, Judge, choose
+from graformer_calib.smoothing import smooth
+from graformer_deploy.bundle.int8_plan import RUN_TIME, Int8Plan, LayerPlan
+from graformer_deploy.errors import CheckError, InputError
+from graformer_deploy.export.int8 import FixedScales, Int8Model, RunTimeScales
+from graformer_deploy.model.folded import FoldedGraFormer
+from graformer_deploy.pose.frontend import Frontend
+from graformer_deploy.pose.people import People
+from graformer_deploy.pose.synthetic.kinds import Sample
+
+# A fixed range must hold the widest channel of any pose, a run-time scale only that of one joint.
+_FIXED_SMOOTHING, _RUN_TIME_SMOOTHING = 0.9, 0.6
+
+
+@dataclass(frozen=True)
+class Planned:
+    """A plan as a writer needs it, and as the manifest records it."""
+
+    int8: Int8Model
+    plan: Int8Plan
+
+
+@dataclass(frozen=True)
+class Plans:
+    """A plan is None where no layer fits the budget. At least one is there."""
+
+    fixed: Planned | None
+    run_time: Planned | None
+    held_out: Sample
+    """The people on whom the plans were judged."""
+
+
+def search_plans(
+    model: FoldedGraFormer,
+    frontend: Frontend,
+    poses: People | None,
+    budget_mm: float,
+    ranges: str = "mse",
+    run_time: bool = True,
+) -> Plans:
+    """Put as much of a model in INT8 as the budget allows.
+
+    Args:
+        model: The folded FP32 model, which is left as it is.
+        frontend: The model's, which decides the kinds of people that it accepts.
+        poses: A user's own people, to calibrate and judge on beside generated ones.
+        budget_mm: The mean drift that no kind of person may exceed.
+        ranges: How fixed ranges are chosen: a key of `METHODS`.
+        run_time: Whether to make the fused CPU kernel's plan too.
+    """
+    if ranges not in METHODS:
+        raise InputError(f"there is no range method {ranges!r}; expected one of: {', '.join(METHODS)}")
+    data = calibration_inputs(frontend, poses)
+    judge = Judge(model, data.held_out)
+
+    def search(method: str) -> Choice:
+        fixed = method != RUN_TIME
+        smoothed = smooth(model, data.fit, _FIXED_SMOOTHING if fixed else _RUN_TIME_SMOOTHING)
+        quantiser = fixed_scales(smoothed, data.fit, method) if fixed else RunTimeScales()
+        return choose(smoothed, quantise_all(smoothed, data.fit, quantiser), judge, budget_mm)
+
+    choices = {method: search(method) for method in ([ranges, RUN_TIME] if run_time else [ranges])}
+    planned = {method: _planned(choice, method, data) for method, choice in choices.items() if choice.within_budget}
+    if not planned:
+        least_mm = min(max(choice.drift_by_kind_mm.values()) for choice in choices.values())
+        raise CheckError(
+            f"no layer can be INT8 within a budget of {budget_mm:g} mm: with only the least sensitive one the worst "
+            f"kind of person drifts about {least_mm:.3g} mm; raise --max-drift-mm or use --precision fp16. "
+            "Nothing was written"
+        )
+    if ranges not in planned:
+        planned[RUN_TIME].plan.warnings.append(
+            f"no layer fits {budget_mm:g} mm with fixed ranges, so only fused-cpu runs INT8; the others use floats"
+        )
+    elif run_time and RUN_TIME not in planned:
+        planned[ranges].plan.warnings.append(
+            f"no layer fits {budget_mm:g} mm with run-time scales, so fused-cpu does not run INT8"
+        )
+    return Plans(planned.get(ranges), planned.get(RUN_TIME), data.held_out)
+
+
+def _planned(choice: Choice, ranges: str, data: Calibration) -> Planned:
+    int8 = choice.int8
+    layers = [
+        LayerPlan(
+            name,
+            precision="int8" if name in int8.weight_scales else "fp16",
+            sensitivity_mm=choice.sensitivity_mm[name],
+            multiplications=product.weight.numel(),
+            input_scale=int8.quantiser.scales[name] if isinstance(int8.quantiser, FixedScales) else 0.0,
+            weight_scales=int8.weight_scales[name].tolist() if name in int8.weight_scales else [],
+        )
+        for name, product in int8.model.products().items()
+    ]
+    plan = Int8Plan(
+        layers,
+        ranges,
+        calibration=data.name,
+        calibration_poses=len(data.fit),
+        held_out_poses=len(data.held_out),
+        mean_drift_mm=max(choice.drift_by_kind_mm.values()),
+        warnings=list(data.warnings),
+        drift_by_kind_mm=choice.drift_by_kind_mm,
+    )
+    return Planned(int8, plan)
