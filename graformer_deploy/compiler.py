@@ -2,17 +2,16 @@
 
 import math
 import re
-import statistics
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+import msgspec
 import numpy as np
 import torch
-from msgspec.structs import replace
 
 from graformer_deploy.bundle.directory import (
     CHECKPOINT,
@@ -21,38 +20,42 @@ from graformer_deploy.bundle.directory import (
     Bundle,
     check_destination,
     npy_bytes,
+    read_bundle,
     write_bundle,
 )
-from graformer_deploy.bundle.manifest import DEFAULT_BUDGETS_MM, FORMAT_VERSION, Artifact, Manifest, Precision
-from graformer_deploy.errors import CheckError, InputError, UnavailableError
+from graformer_deploy.bundle.manifest import DEFAULT_BUDGETS_MM, FORMAT_VERSION, Manifest, Precision
+from graformer_deploy.errors import InputError
+from graformer_deploy.export.assembly import Assembly, Reference
 from graformer_deploy.export.job import Job
-from graformer_deploy.export.outputs import Outputs, lift_writer_of, writer_of
-from graformer_deploy.formats.pose_files import read_poses
 from graformer_deploy.formats.resolve import Hints
-from graformer_deploy.model.checkpoint import checkpoint_bytes
+from graformer_deploy.model.checkpoint import Checkpoint, checkpoint_bytes
 from graformer_deploy.model.fold import fold
 from graformer_deploy.model.load import load_model
 from graformer_deploy.model.options import ImportOptions
 from graformer_deploy.pose.frontend import Frontend
-from graformer_deploy.pose.metrics import joint_errors_mm, root_relative
-from graformer_deploy.pose.synthetic.scenes import synthetic_inputs
+from graformer_deploy.pose.metrics import root_relative
+from graformer_deploy.pose.synthetic.kinds import Sample, sample_kinds
 from graformer_deploy.runtime.backends import AUTO_ORDER, GRAPHS, TARGETS
-from graformer_deploy.runtime.runner import Runner, faults_as_unavailable, runnable, start
-from graformer_deploy.system.builtin import DEFAULT_BUNDLE
+from graformer_deploy.system.builtin import DEFAULT_BUNDLE, model_path
+from graformer_deploy.system.files import printable
+
+if TYPE_CHECKING:
+    from graformer_calib.plans import Plans
 
 MAX_BATCH_LIMIT = 65_536
 _BUILDING = threading.Lock()
 _PROBES = 256
-_PROBE_MARGIN = 1.2  # for other machines' rounding, and other synthetic poses
 
 
 @dataclass(frozen=True)
 class Options:
-    """See `compile`."""
+    """What to build. `compile` describes the rest."""
 
     precision: Precision
     targets: Sequence[str]
+    """Those to try."""
     required: Sequence[str] = ()
+    """Those of `targets` whose failure ends the build."""
     archs: Sequence[str] = ()
     max_batch: int = 1024
     calib: str | Path | None = None
@@ -62,6 +65,7 @@ class Options:
     official: ImportOptions | None = None
     layout: str | None = None
     only_here: bool = False
+    """See `Job.only_here`."""
 
     def __post_init__(self) -> None:
         if self.precision not in DEFAULT_BUDGETS_MM:
@@ -87,12 +91,20 @@ def compile(
 ) -> Path:
     """Build and verify a bundle, and write it to `out`. If anything fails, `out` is left as it was.
 
-    By default every target is tried, and those that this machine cannot build are recorded as skipped. One named in
-    `targets` must build. The other options are the command line's: `archs` (such as `["sm_87"]`), `max_batch`,
-    `max_drift_mm`, `calib` with `calib_hints` and `ranges`, and `official` for an official checkpoint.
+    Args:
+        model: A built-in model's name, a checkpoint (ours or an official one), or a bundle to build anew.
+        precision: `fp32`, `fp16` or `int8`.
+        out: The bundle's directory.
+        targets: Those that must build, beside `onnx`. By default every target is tried, and one that this machine
+            cannot build is recorded as skipped.
+        progress: Called with the name of each stage as it begins.
+        **options: As on the command line: `layout` for the lift graph, `archs` (such as `["sm_87"]`), `max_batch`,
+            `max_drift_mm`, `calib` with `calib_hints` and `ranges`, and `official` for an official checkpoint.
     """
     check_destination(Path(out))
-    required = [GRAPHS, *(targets or ()), *(["fused"] if options.get("archs") else ())]
+    required = [GRAPHS, *(targets or ())]
+    if options.get("archs"):
+        required += [target for target, row in TARGETS.items() if row.takes_archs]
     tried = list(TARGETS) if targets is None else required
     bundle = build(model, Options(precision, tried, required, **options), progress)
     write_bundle(bundle, Path(out))
@@ -113,164 +125,105 @@ def _alone_on_one_thread() -> Iterator[None]:
 
 @_alone_on_one_thread()
 def build(model: str | Path, options: Options, progress: Callable[[str], object] = lambda stage: None) -> Bundle:
-    precision, max_batch = options.precision, options.max_batch
-    arch_numbers, budgets = _parse_archs(options.archs), _budgets(precision, options.max_drift_mm)
-    checkpoint = load_model(model, options.official)
-    network, frontend = checkpoint.network, Frontend.of(checkpoint.network.skeleton, checkpoint.normalisation)
-    probes = synthetic_inputs(frontend, _PROBES)
-    expected = root_relative(network.run(probes))
-    if not np.isfinite(expected).all():
+    """`compile`, into memory."""
+    archs = list(dict.fromkeys(_arch_number(arch) for arch in options.archs))
+    name, checkpoint = _load(model, options.official)
+    network = checkpoint.network
+    frontend = Frontend.of(network.skeleton, checkpoint.normalisation)
+    if options.layout is not None and options.layout not in frontend.layouts:
+        raise InputError(f"the layout is {options.layout!r}; this model takes one of: {', '.join(frontend.layouts)}")
+
+    def reference(sample: Sample) -> Reference:
+        return Reference(sample, root_relative(network.run(sample.inputs)))
+
+    probes = reference(sample_kinds(frontend, _PROBES))
+    if not np.isfinite(probes.poses).all():
         raise InputError(f"{model} gives NaN or infinity on ordinary poses; its weights are unusable")
     job = Job(
         model=fold(network),
-        precision=precision,
-        max_batch=max_batch,
-        archs=arch_numbers,
-        example=probes,
+        precision=options.precision,
+        max_batch=options.max_batch,
+        archs=archs,
+        example=probes.sample.inputs,
         config=network.config,
         frontend=frontend,
         layout=options.layout,
-        budgets_mm=budgets,
+        budgets_mm=_budgets(options.precision, options.max_drift_mm),
         only_here=options.only_here,
+        files={
+            CHECKPOINT: checkpoint_bytes(checkpoint),
+            PROBE_INPUTS: npy_bytes(probes.sample.inputs),
+            PROBE_OUTPUTS: npy_bytes(probes.poses),
+        },
     )
-    job.files |= {CHECKPOINT: checkpoint_bytes(checkpoint), PROBE_INPUTS: npy_bytes(probes)}
-    job.files[PROBE_OUTPUTS] = npy_bytes(expected)
-    held_out = None
-    if precision == "int8":
-        from graformer_calib import calibrate
-
+    manifest, held_out = _empty_manifest(name, checkpoint, job), None
+    if options.precision == "int8":
         progress("searching for an INT8 plan")
-        poses = read_poses(Path(options.calib), network.skeleton, options.calib_hints) if options.calib else None
-        adjusted, plan, held_out = calibrate(job.model, frontend, poses, budgets["int8"], options.ranges)
-        job.int8 = adjusted, plan
+        plans = _int8_plans(job, options)
+        held_out = reference(plans.held_out)
+        if plans.fixed:
+            job.int8 = plans.fixed.int8
+            manifest = msgspec.structs.replace(manifest, int8=plans.fixed.plan)
+        if plans.run_time:
+            job.int8_fused_cpu = plans.run_time.int8
+            manifest = msgspec.structs.replace(manifest, int8_fused_cpu=plans.run_time.plan)
 
-    manifest = Manifest(
-        FORMAT_VERSION,
-        model=Path(model).name,
-        config=network.config,
-        skeleton=network.skeleton,
-        bones=list(network.skeleton.bones),
-        normalisation=checkpoint.normalisation,
-        precision=precision,
-        max_batch=max_batch,
-        probes=_PROBES,
-        backend_order=list(AUTO_ORDER),
-        artifacts=[],
-        skipped={},
-        assumed=checkpoint.assumed,
-        int8=job.int8[1] if job.int8 else None,
-        layouts={name: matrix.tolist() for name, matrix in frontend.layouts.items()},
-    )
-    on_probes = Outputs(probes), expected
-    on_held_out = None if held_out is None else (Outputs(held_out), network.run(held_out))
-    assembly = _Assembly(job, manifest, on_probes, on_held_out)
+    assembly = Assembly(job, manifest, probes, held_out)
     for target in TARGETS:
         if target not in options.targets:
             assembly.skipped[target] = f"not asked for; compile with --target {target}"
             continue
         progress(f"building {target}")
-        with assembly.attempt(target, required=target in options.required):
-            assembly.add_network(target)
+        assembly.add_network(target, required=target in options.required)
         if target not in assembly.skipped:
-            with assembly.attempt(f"{target} lift", required=False):
-                assembly.add_lift(target)
+            assembly.add_lift(target, required=target == GRAPHS and options.layout is not None)
     return assembly.bundle()
 
 
-@dataclass
-class _Assembly:
-    """A bundle as its targets are added."""
-
-    job: Job
-    manifest: Manifest
-    """With no artifacts yet."""
-    probes: tuple[Outputs, np.ndarray]
-    held_out: tuple[Outputs, np.ndarray] | None
-    artifacts: list[Artifact] = field(default_factory=list)
-    lift_artifacts: list[Artifact] = field(default_factory=list)
-    skipped: dict[str, str] = field(default_factory=dict)
-    gpu_ms: dict[str, float] = field(default_factory=dict)
-
-    def bundle(self) -> Bundle:
-        manifest = replace(
-            self.manifest,
-            backend_order=sorted(AUTO_ORDER, key=lambda backend: self.gpu_ms.get(backend, math.inf)),
-            artifacts=list(self.artifacts),
-            lift_artifacts=list(self.lift_artifacts),
-            skipped=dict(self.skipped),
-        )
-        return Bundle(manifest, dict(self.job.files))
-
-    @contextmanager
-    def attempt(self, part: str, required: bool) -> Iterator[None]:
-        """If a part that is not required fails in any way, its files are dropped and the reason is recorded."""
-        files_before = dict(self.job.files)
-        try:
-            with faults_as_unavailable("it failed"):
-                yield
-        except (UnavailableError, CheckError) as error:
-            if required:
-                raise type(error)(f"cannot build {part}: {error}. Nothing was written") from error.__cause__
-            self.skipped[part] = str(error)
-            self.job.files = files_before
-
-    def add_network(self, target: str) -> None:
-        row = TARGETS[target]
-        written = writer_of(target).write(self.job)
-        try:
-            run_here = runnable(row.name, [artifact for artifact in written if artifact.backend])
-        except UnavailableError:
-            run_here = []
-        bundle = self.bundle()
-        runners = {artifact.file: start(bundle, artifact) for artifact in run_here}
-        verified = [self._verified(bundle, artifact, runners.get(artifact.file)) for artifact in written]
-        if row.needs_gpu and row.auto and run_here and not self.job.only_here:
-            self.gpu_ms[row.name] = _device_ms(runners[run_here[0].file], self.job.example[:64])
-        self.artifacts += verified
-
-    def add_lift(self, target: str) -> None:
-        writer = lift_writer_of(target)
-        if writer is None:
-            return
-        written = writer.write(self.job)
-        bundle = self.bundle()
-        self.lift_artifacts += [self._judged(artifact, *writer.measure(bundle, artifact)) for artifact in written]
-
-    def _verified(self, bundle: Bundle, artifact: Artifact, runner: Runner | None) -> Artifact:
-        """INT8 is judged on poses like its calibration's."""
-
-        def drift_mm(outputs: Outputs, expected: np.ndarray) -> np.ndarray:
-            poses = runner.run(outputs.inputs) if runner else outputs.simulated(bundle, artifact)
-            return joint_errors_mm(poses, expected)
-
-        on_probes = drift_mm(*self.probes)
-        drift = drift_mm(*self.held_out) if self.held_out and artifact.precision == "int8" else on_probes
-        artifact = self._judged(artifact, drift, ran=runner is not None)
-        return replace(artifact, probe_limit_mm=max(artifact.budget_mm, _PROBE_MARGIN * float(on_probes.mean())))
-
-    def _judged(self, artifact: Artifact, drift_mm: np.ndarray, ran: bool) -> Artifact:
-        """The artifact with its drift recorded. Raises CheckError if that is over its budget."""
-        mean_mm, budget_mm = float(drift_mm.mean()), self.job.budgets_mm[artifact.precision]
-        if not mean_mm <= budget_mm:
-            size = f"drifts {mean_mm:.3g} mm" if np.isfinite(drift_mm).all() else "overflows"
-            raise CheckError(
-                f"{artifact.file} {size}{'' if ran else ' in simulation'}, over the budget of {budget_mm:g} mm; "
-                "raise --max-drift-mm or use a finer precision"
-            )
-        return replace(
-            artifact, verified=ran, mean_drift_mm=mean_mm, max_drift_mm=float(drift_mm.max()), budget_mm=budget_mm
-        )
+def _load(model: str | Path, official: ImportOptions | None) -> tuple[str, Checkpoint]:
+    """The model's name and its checkpoint. A bundle passes on its own model's name, and what was assumed of it."""
+    checkpoint = load_model(model, official)
+    if not model_path(model).is_dir():
+        return printable(Path(model).name), checkpoint
+    manifest = read_bundle(model).manifest
+    return manifest.model, replace(checkpoint, assumed=manifest.assumed)
 
 
-def _device_ms(runner: Any, inputs: np.ndarray) -> float:
-    return statistics.median(runner.device_ms(inputs) for _ in range(50))
+def _empty_manifest(name: str, checkpoint: Checkpoint, job: Job) -> Manifest:
+    skeleton = job.frontend.skeleton
+    return Manifest(
+        FORMAT_VERSION,
+        model=name,
+        config=job.config,
+        skeleton=skeleton,
+        bones=list(skeleton.bones),
+        normalisation=checkpoint.normalisation,
+        precision=job.precision,
+        max_batch=job.max_batch,
+        probes=len(job.example),
+        backend_order=list(AUTO_ORDER),
+        artifacts=[],
+        skipped={},
+        assumed=checkpoint.assumed,
+        layouts={layout: matrix.tolist() for layout, matrix in job.frontend.layouts.items()},
+    )
 
 
-def _parse_archs(archs: Sequence[str]) -> list[int]:
-    numbers = [re.fullmatch(r"(?:sm_?)?(\d{2,3})a?", arch) for arch in archs]
-    if not all(numbers):
-        raise InputError(f"the architecture is {archs[numbers.index(None)]!r}; expected a name like sm_87")
-    return list(dict.fromkeys(int(number[1]) for number in numbers if number))
+def _int8_plans(job: Job, options: Options) -> "Plans":
+    from graformer_calib import search_plans
+
+    from graformer_deploy.formats.pose_files import read_poses
+
+    poses = read_poses(Path(options.calib), job.frontend.skeleton, options.calib_hints) if options.calib else None
+    run_time = any(TARGETS[target].run_time_int8 for target in options.targets)
+    return search_plans(job.model, job.frontend, poses, job.budgets_mm["int8"], options.ranges, run_time=run_time)
+
+
+def _arch_number(arch: str) -> int:
+    parsed = re.fullmatch(r"(?:sm_?)?(\d{2,3})a?", arch)
+    if parsed is None:
+        raise InputError(f"the architecture is {arch!r}; expected a name like sm_87")
+    return int(parsed[1])
 
 
 def _budgets(precision: Precision, asked_mm: float | None) -> dict[Precision, float]:

@@ -12,7 +12,7 @@ from helpers import DATA, ROOT, SMALL, drift_mm, error_of, need, needs_no_gpu
 
 from graformer_deploy import CheckError, InputError, Lifter, compile
 from graformer_deploy.bundle.directory import PROBE_OUTPUTS, npy_bytes, read_bundle, write_bundle
-from graformer_deploy.export.outputs import Outputs
+from graformer_deploy.export.writers import Simulations
 from graformer_deploy.model.load import load_model
 
 # Writes one of two versions of a bundle, over and over.
@@ -57,7 +57,7 @@ def test_the_simulation_agrees_with_real_fp16(bundle):
     opened = read_bundle(bundle)
     by_file = {artifact.file: artifact for artifact in opened.manifest.artifacts}
     inputs, expected = opened.probes
-    simulated_mm = drift_mm(Outputs(inputs).simulated(opened, by_file["model.fp16.onnx"]), expected)
+    simulated_mm = drift_mm(Simulations(inputs).of(opened, by_file["model.fp16.onnx"]), expected)
     assert simulated_mm == pytest.approx(by_file["model.fp16.scripted.pt"].mean_drift_mm, rel=0.2)
 
 

@@ -6,6 +6,7 @@ import re
 import shutil
 import tempfile
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -17,7 +18,7 @@ import numpy as np
 from graformer_deploy.bundle.manifest import FORMAT_VERSION, Manifest, Precision, Version
 from graformer_deploy.errors import InputError
 from graformer_deploy.pose.frontend import Frontend
-from graformer_deploy.system.files import exchange, sync
+from graformer_deploy.system.files import check_writable, exchange, sync
 
 MANIFEST, SEAL = "manifest.json", "manifest.sha256"
 CHECKPOINT, PROBE_INPUTS, PROBE_OUTPUTS = "model.safetensors", "probe_inputs.npy", "probe_outputs.npy"
@@ -107,9 +108,16 @@ def _seal(manifest: bytes) -> bytes:
 
 
 def check_destination(path: Path) -> None:
+    """Raise InputError now if `write_bundle` would refuse this place or be unable to write there."""
+    _refuse_others_files(path)
+    check_writable(path.resolve().parent, directory=True)
+
+
+def _refuse_others_files(path: Path) -> None:
     if not path.exists():
         return
-    if not path.is_dir() or (any(path.iterdir()) and not any((path / name).is_file() for name in (SEAL, PROBE_INPUTS))):
+    is_bundle = any((path / name).is_file() for name in (SEAL, PROBE_INPUTS))
+    if not path.is_dir() or (any(path.iterdir()) and not is_bundle):
         raise InputError(f"{path} exists and is not a bundle, so it is left alone; choose another --out")
     if Path.cwd().is_relative_to(path.resolve()):
         raise InputError(f"{path} holds the working directory, and a bundle is replaced whole; choose another --out")
@@ -119,23 +127,27 @@ def write_bundle(bundle: Bundle, path: Path) -> None:
     """Put the bundle at `path` in one step. Files that the user added to a bundle already there are kept."""
     from filelock import FileLock  # a device that only runs bundles need not have it
 
-    check_destination(path)
+    _refuse_others_files(path)
     path = path.resolve()
     digests = {name: sha256(content) for name, content in sorted(bundle.files.items())}
     manifest = msgspec.structs.replace(bundle.manifest, files=digests)
     text = msgspec.json.format(msgspec.json.encode(manifest), indent=1)
     text = re.sub(rb"\[\n[-+\d\s.,e]*\]", lambda row: b"".join(row[0].split()), text)  # a row of numbers on one line
-    draft = path.with_name(f".{path.name}.{uuid4().hex[:8]}")
+    draft = path.with_name(f".draft-{uuid4().hex[:8]}")
     draft.mkdir(parents=True)
     try:
+        if path.is_dir():
+            shutil.copymode(path, draft)
         for name, content in {**bundle.files, MANIFEST: text, SEAL: _seal(text)}.items():
             (draft / name).write_bytes(content)
             sync(draft / name)
+            with suppress(FileNotFoundError):
+                shutil.copymode(path / name, draft / name)
         with FileLock(Path(tempfile.gettempdir(), f"gfdeploy-{sha256(bytes(path))[:16]}.lock")):
             try:
                 draft.rename(path)
             except OSError:
-                check_destination(path)
+                _refuse_others_files(path)
                 _copy_additions(path, draft)
                 exchange(draft, path)
     finally:

@@ -5,7 +5,7 @@ from typing import Literal
 from msgspec import Struct
 
 from graformer_deploy.bundle.config import ModelConfig
-from graformer_deploy.bundle.int8_plan import Int8Plan, LayerPlan  # noqa: F401
+from graformer_deploy.bundle.int8_plan import Int8Plan
 from graformer_deploy.bundle.machine_code import MachineCode
 from graformer_deploy.pose.geometry import Normalisation
 from graformer_deploy.pose.skeleton import Skeleton
@@ -58,6 +58,10 @@ class Artifact(Struct, frozen=True):
     """Whether it ran where it was compiled. If not, its drift is simulated."""
     mean_drift_mm: float = 0.0
     max_drift_mm: float = 0.0
+    worst_kind: str | None = None
+    """The kind of person with the largest mean drift."""
+    worst_kind_drift_mm: float | None = None
+    """That mean, which is what the budget holds."""
     budget_mm: float = 0.0
     probe_limit_mm: float = 0.0
     """The mean drift on the probe poses above which it is refused."""

@@ -13,7 +13,7 @@ from graformer_deploy.system.builtin import DEFAULT_BUNDLE, model_path
 
 if TYPE_CHECKING:
     from graformer_deploy.bundle.int8_plan import Int8Plan
-    from graformer_deploy.bundle.manifest import Manifest
+    from graformer_deploy.bundle.manifest import Artifact, Manifest
 
 
 def compile(
@@ -28,7 +28,9 @@ def compile(
     max_drift_mm: Annotated[float | None, Option(help="The mean drift allowed (fp32 0.05, fp16 1, int8 3).")] = None,
     calib: Annotated[Path | None, Option(help="INT8: your 2D poses, in any file that lift reads.")] = None,
     ranges: Annotated[str, Option(help="INT8: mse, minmax, percentile or entropy.")] = "mse",
-    layout: o.Layout = None,
+    layout: Annotated[
+        str | None, Option(help="The points that the lift graph takes, and that --calib holds (coco17 or hand21).")
+    ] = None,
     image_size: o.ImageSize = None,
     focal_px: o.Focal = None,
     side: o.Side = None,
@@ -126,37 +128,56 @@ def _print_model(name: str, config: Any, skeleton: Any, normalisation: Any, assu
         print(f"Assumed: {'; '.join(assumed)}")
 
 
-def _print_plan(plan: "Int8Plan") -> None:
+def _print_plans(plans: dict[str, "Int8Plan"]) -> None:
+    """Side by side, under their titles."""
+    layers_by_name = zip(*(plan.layers for plan in plans.values()), strict=True)
     print_table(
-        ["layer", "precision", "drift if alone in INT8, mm"],
-        ([layer.name, layer.precision, f"{layer.sensitivity_mm:.2f}"] for layer in plan.layers),
+        ["layer", *(f"{title} (mm if alone in INT8)" for title in plans)],
+        (
+            [layers[0].name, *(f"{layer.precision} ({layer.sensitivity_mm:.2f})" for layer in layers)]
+            for layers in layers_by_name
+        ),
     )
-    print(
-        f"INT8: {len(plan.int8_layers)} of {len(plan.layers)} layers, {plan.int8_share:.1%} of the weight products. "
-        f"Calibrated on {plan.calibration}, judged on {plan.held_out_poses} held-out poses."
-    )
-    for warning in plan.warnings:
+    for title, plan in plans.items():
+        print(
+            f"INT8 for {title}: {len(plan.int8_layers)} of {len(plan.layers)} layers, "
+            f"{plan.int8_share:.1%} of the weight products. "
+            f"Calibrated on {plan.calibration}, judged on {plan.held_out_poses} held-out poses."
+        )
+        if plan.drift_by_kind_mm:
+            print("  Drift in mm:", ", ".join(f"{kind} {mm:.2f}" for kind, mm in plan.drift_by_kind_mm.items()))
+    for warning in dict.fromkeys(warning for plan in plans.values() for warning in plan.warnings):
         print(f"Warning: {warning}")
+
+
+def _artifact_row(manifest: "Manifest", artifact: "Artifact") -> list[object]:
+    from graformer_deploy.bundle.format1 import why_withdrawn
+
+    if reason := why_withdrawn(manifest, artifact):
+        return [artifact.target, artifact.file, f"not served: {reason}", None, None]
+    status = "verified" if artifact.verified else f"built, not run here (for {artifact.built_for})"
+    drift_mm = artifact.mean_drift_mm if artifact.worst_kind_drift_mm is None else artifact.worst_kind_drift_mm
+    drift = f"{drift_mm:.3f} mm of {artifact.budget_mm:g}{'' if artifact.verified else ', simulated'}"
+    detail = artifact.code.arithmetic if artifact.code else artifact.layout and f"takes {artifact.layout}"
+    return [artifact.target, artifact.file, status, drift, detail]
 
 
 def _show_bundle(manifest: "Manifest", path: Path, json: bool) -> None:
     import msgspec
 
+    from graformer_deploy.system.files import printable
+
     if json:
-        facts = msgspec.to_builtins(manifest) | {"bundle": str(path), "layouts": list(manifest.layouts)}
-        return print_json(facts | ({"int8_share": manifest.int8.int8_share} if manifest.int8 else {}))
+        facts = msgspec.to_builtins(manifest) | {"bundle": printable(path), "layouts": list(manifest.layouts)}
+        print_json(facts | ({"int8_share": manifest.int8.int8_share} if manifest.int8 else {}))
+        return
     _print_model(manifest.model, manifest.config, manifest.skeleton, manifest.normalisation, manifest.assumed)
-    if manifest.int8:
-        _print_plan(manifest.int8)
-    rows: list[list[object]] = [
-        [
-            artifact.target,
-            artifact.file,
-            "verified" if artifact.verified else f"built, not run here (for {artifact.built_for})",
-            f"{artifact.mean_drift_mm:.3f} mm of {artifact.budget_mm:g}{'' if artifact.verified else ', simulated'}",
-        ]
-        for artifact in manifest.artifacts + manifest.lift_artifacts
-    ]
-    rows += [[target, None, f"skipped: {reason}", None] for target, reason in manifest.skipped.items()]
-    print_table(["target", "file", "status", "mean drift"], rows)
-    return print(f"The {manifest.precision} bundle is in {path}. Unless noted above, drift is on synthetic poses.")
+    titled = {"ONNX and TensorRT": manifest.int8, "fused-cpu": manifest.int8_fused_cpu}
+    if plans := {title: plan for title, plan in titled.items() if plan}:
+        _print_plans(plans)
+    rows = [_artifact_row(manifest, artifact) for artifact in manifest.artifacts + manifest.lift_artifacts]
+    print_table(["target", "file", "status", "drift", ""], rows)
+    for target, reason in manifest.skipped.items():
+        print(f"Skipped: {target}: {reason}")
+    people = "synthetic poses" if manifest.format_version == 1 else "the worst kind of person"
+    print(f"The {manifest.precision} bundle is in {printable(path)}. Drift is the mean for {people}.")

@@ -35,8 +35,9 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None
     print(*(line.rstrip() for line in capture.get().splitlines()), sep="\n")
 
 
-def number(value: float | None, form: str) -> str | None:
-    return None if value is None else format(value, form)
+def number(value: float | None, form: str, unit: str = "") -> str | None:
+    """A cell of a table, which is empty where there is no value."""
+    return None if value is None else format(value, form) + unit
 
 
 @contextmanager

@@ -1,7 +1,7 @@
 """check, bench and doctor."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
@@ -9,6 +9,10 @@ from graformer_deploy.cli import options as o
 from graformer_deploy.cli.output import number, print_json, print_table, working
 from graformer_deploy.errors import CheckError
 from graformer_deploy.system.builtin import DEFAULT_BUNDLE
+
+if TYPE_CHECKING:
+    from graformer_deploy.reports.bench import Report as BenchReport
+    from graformer_deploy.reports.check import Report as CheckReport
 
 
 def check(
@@ -35,31 +39,43 @@ def check(
     if json:
         print_json(report)
     else:
-        unusable = f" ({report.unusable_poses:,} more lack joints)" if report.unusable_poses else ""
-        print(f"{report.poses:,} poses{unusable} from {report.data}, against {report.reference}. Millimetres:")
-        header = ["backend", "artifact", "drift", "max", "budget", "", "MPJPE", "change", "P-MPJPE", "change"]
-        print_table(
-            header,
-            (
-                [
-                    *(r.backend, r.artifact, f"{r.mean_drift_mm:.3f}", f"{r.max_drift_mm:.2f}", f"{r.budget_mm:.3g}"),
-                    "ok" if r.passed else "OVER",
-                    *(number(r.mpjpe_mm, ".2f"), number(r.mpjpe_delta_mm, "+.2f")),
-                    *(number(r.p_mpjpe_mm, ".2f"), number(r.p_mpjpe_delta_mm, "+.2f")),
-                ]
-                for r in report.results
-            ),
+        _print_check(report)
+    if report.failures:
+        over = report.failures[0]
+        people = f" on {over.worst_kind} poses" if over.worst_kind else ""
+        raise CheckError(
+            f"{over.artifact} drifts {over.worst_kind_drift_mm:.3g} mm{people}, over {over.budget_mm:.3g} mm"
         )
-        first = report.results[0]
-        for title, joints in (("error", first.worst_joints), ("drift", first.worst_drift_joints)):
-            if joints:
-                print(
-                    f"Worst joints by {title} ({first.artifact}):",
-                    ", ".join(f"{j} {mm:.3g}" for j, mm in joints.items()),
-                )
-        _print_not_run(report.not_run)
-    if over := [result for result in report.results if not result.passed]:
-        raise CheckError(f"{over[0].artifact} drifts {over[0].mean_drift_mm:.3g} mm, over {over[0].budget_mm:.3g} mm")
+
+
+def _print_check(report: "CheckReport") -> None:
+    unusable = f" ({report.unusable_poses:,} more lack joints)" if report.unusable_poses else ""
+    print(f"{report.poses:,} poses{unusable} from {report.data}, against {report.reference}. Millimetres:")
+    print_table(
+        ["backend", "artifact", "drift", "worst kind", "max", "budget", "", "MPJPE", "change", "P-MPJPE", "change"],
+        (
+            [
+                result.backend,
+                result.artifact,
+                f"{result.mean_drift_mm:.3f}",
+                f"{result.worst_kind} {result.worst_kind_drift_mm:.3f}" if result.worst_kind else None,
+                f"{result.max_drift_mm:.2f}",
+                f"{result.budget_mm:.3g}",
+                "ok" if result.passed else "OVER",
+                number(result.mpjpe_mm, ".2f"),
+                number(result.mpjpe_delta_mm, "+.2f"),
+                number(result.p_mpjpe_mm, ".2f"),
+                number(result.p_mpjpe_delta_mm, "+.2f"),
+            ]
+            for result in report.results + report.lift_results
+        ),
+    )
+    first = report.results[0]
+    for title, joints in (("error", first.worst_joints), ("drift", first.worst_drift_joints)):
+        if joints:
+            listed = ", ".join(f"{joint} {mm:.3g}" for joint, mm in joints.items())
+            print(f"Worst joints by {title} ({first.artifact}): {listed}")
+    _print_not_run(report.not_run)
 
 
 def bench(
@@ -77,25 +93,42 @@ def bench(
 
         report = timing.bench(read_bundle(bundle), batch or [1, 64], o.one_backend(backend), threads, seconds)
     if json:
-        return print_json(report)
-    hardware = report.hardware
+        print_json(report)
+    else:
+        _print_bench(report)
+
+
+def _print_bench(report: "BenchReport") -> None:
+    hardware, paper = report.hardware, report.paper
     print(f"CPU: {hardware['cpu']}, {hardware['threads']} threads. GPU: {hardware['gpu'] or 'none'}.")
-    print("Milliseconds a batch, host to host, on synthetic poses; eager is the unfolded PyTorch model.")
+    print("Milliseconds a batch, host to host, on synthetic poses. ORT is ONNX Runtime; eager, the unfolded model.")
     print_table(
-        ["backend", "batch", "median", "p90", "p99", "device", "poses/s", "vs eager", "vs paper"],
+        ["backend", "batch", "median", "p90", "p99", "device", "poses/s", "vs ORT", "vs eager", "vs paper"],
         (
             [
-                *(f"{r.backend} {r.precision} {r.device}", r.batch),
-                *(number(ms, ".3f") for ms in (r.median_ms, r.p90_ms, r.p99_ms, r.device_median_ms)),
-                f"{r.poses_per_s:,.0f}",
-                *(times and f"{times:.2f}x" for times in (r.times_faster_than_eager, r.times_faster_than_paper)),
+                f"{result.backend} {result.precision} {result.device}",
+                result.batch,
+                number(result.median_ms, ".3f"),
+                number(result.p90_ms, ".3f"),
+                number(result.p99_ms, ".3f"),
+                number(result.device_median_ms, ".3f"),
+                number(result.poses_per_s, ",.0f"),
+                number(result.times_faster_than_onnxruntime, ".2f", "x"),
+                number(result.times_faster_than_eager, ".2f", "x"),
+                number(result.times_faster_than_paper, ".2f", "x"),
             ]
-            for r in report.results
+            for result in report.results
         ),
     )
-    print(f"The paper: {timing.PAPER_MS / 1000} s at batch {timing.PAPER_BATCH} on an {report.paper['hardware']}.")
-    print(*report.notes, sep="\n", end="\n" * bool(report.notes))
-    return _print_not_run(report.not_run)
+    arithmetics = [
+        f"{result.backend} {result.precision} computes with: {result.arithmetic}."
+        for result in report.results
+        if result.arithmetic != result.precision.upper()
+    ]
+    for line in [*dict.fromkeys(arithmetics), *report.notes]:
+        print(line)
+    print(f"The paper: {paper['median_ms']:g} ms at batch {paper['batch']} on an {paper['hardware']}.")
+    _print_not_run(report.not_run)
 
 
 def doctor(json: o.Json = False) -> None:

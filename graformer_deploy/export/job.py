@@ -1,12 +1,13 @@
 """What the writers share while one bundle is built."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from graformer_deploy.bundle.config import ModelConfig
-from graformer_deploy.bundle.int8_plan import Int8Plan
 from graformer_deploy.bundle.manifest import DEFAULT_BUDGETS_MM, Precision
+from graformer_deploy.export.int8 import Int8Model
 from graformer_deploy.model.folded import FoldedGraFormer
 from graformer_deploy.pose.frontend import Frontend
 
@@ -28,8 +29,12 @@ class Job:
     """The mean drift that an artifact of each precision may have."""
     only_here: bool = False
     """The bundle is for this machine's cache and a user is waiting, so write only what will run here."""
-    int8: tuple[FoldedGraFormer, Int8Plan] | None = None
-    """The model with its constants adjusted for INT8, and the plan."""
+    int8: Int8Model | None = None
+    """With fixed ranges. None in an INT8 job too, if no layer fits the budget that way."""
+    int8_fused_cpu: Int8Model | None = None
+    """With ranges found at run time, likewise."""
+    simulators: dict[str, Callable[[np.ndarray], np.ndarray]] = field(default_factory=dict)
+    """By file name, from inputs to poses. A writer may add one for an artifact that might not run here."""
     files: dict[str, bytes] = field(default_factory=dict)
     """Writers add to these, and may read those of earlier targets."""
 

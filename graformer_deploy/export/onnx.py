@@ -1,7 +1,6 @@
 """ONNX graphs: one file each, opset 19, with a free batch size."""
 
-import copy
-import logging
+import io
 import warnings
 
 import onnx
@@ -11,6 +10,7 @@ import torch
 from graformer_deploy.bundle.directory import graph_name
 from graformer_deploy.bundle.manifest import INPUT_NAME, OUTPUT_NAME, Artifact, Precision
 from graformer_deploy.export.job import Job
+from graformer_deploy.export.metadata import bare_graph_metadata
 from graformer_deploy.export.onnx_int8 import with_integer_kernels, with_qdq
 from graformer_deploy.model.folded import FoldedGraFormer
 
@@ -18,64 +18,66 @@ OPSET = 19  # the newest that TensorRT 10.3 parses whole
 CPU_INT8_GRAPH = "model.int8.cpu.onnx"
 
 
-def export_graph(module: torch.nn.Module, joints: int) -> onnx.ModelProto:
-    """As torch exports it, before onnxsim."""
-    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+def export_module(module: torch.nn.Module, inputs: dict[str, torch.Tensor], outputs: list[str]) -> onnx.ModelProto:
+    """A module's graph, before onnxsim. The first axis of every input and output is the batch.
+
+    Args:
+        module: It is traced, so it must not branch on its inputs.
+        inputs: An example of each argument, by the name that the graph gives it.
+        outputs: The names of its results.
+    """
+    saved = io.BytesIO()
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        program = torch.onnx.export(
+        torch.onnx.export(
             module,
-            (torch.zeros(3, joints, 2),),
-            input_names=[INPUT_NAME],
-            output_names=[OUTPUT_NAME],
-            dynamic_shapes=({0: "batch"},),
+            tuple(inputs.values()),
+            saved,  # type: ignore[arg-type]
+            input_names=list(inputs),
+            output_names=outputs,
+            dynamic_axes={name: {0: "batch"} for name in [*inputs, *outputs]},
             opset_version=OPSET,
-            optimize=False,
-            verbose=False,
+            do_constant_folding=False,  # weights keep their names, by which INT8 finds them
+            dynamo=False,  # the tracing exporter gives the same graph in a twentieth of the time
         )
-    assert program is not None
-    model = program.model_proto
-    graph = model.graph
-    del graph.value_info[:]
-    for part in (graph, *graph.node, *graph.input, *graph.output, *graph.initializer):
-        del part.metadata_props[:]  # stack traces, with the paths of this machine
-    model.ir_version = 9  # opset 19's own; older runtimes refuse a newer one
+    return onnx.load_from_string(saved.getvalue())
+
+
+def export_graph(module: torch.nn.Module, joints: int) -> onnx.ModelProto:
+    """A network from (batch, joints, 2) to (batch, joints, 3), before onnxsim."""
+    model = export_module(module, {INPUT_NAME: torch.zeros(3, joints, 2)}, [OUTPUT_NAME])
+    poses = onnx.helper.make_tensor_value_info(OUTPUT_NAME, onnx.TensorProto.FLOAT, ["batch", joints, 3])
+    model.graph.output[0].CopyFrom(poses)  # tracing leaves the last two sizes unknown
     return model
 
 
+def network_graph(module: FoldedGraFormer) -> onnx.ModelProto:
+    """The folded network's graph, in the module's own precision."""
+    return onnxsim.simplify(export_graph(module, module.joints))[0]
+
+
 class Graphs:
-    """Exporting takes seconds, and a model's forms differ only in their constants and casts. So it is done once."""
-
     def __init__(self, model: FoldedGraFormer) -> None:
-        self._template = export_graph(model.in_half(), model.joints)
-
-    def of(self, module: FoldedGraFormer) -> onnx.ModelProto:
-        model, constants = copy.deepcopy(self._template), module.state_dict()
-        for tensor in model.graph.initializer:
-            tensor.CopyFrom(onnx.numpy_helper.from_array(constants[tensor.name].numpy(), tensor.name))
-        for node in model.graph.node:
-            if node.op_type == "Cast" and module.stream_dtype == torch.float32:
-                (to,) = (attribute for attribute in node.attribute if attribute.name == "to")
-                to.i = onnx.TensorProto.FLOAT if to.i == onnx.TensorProto.FLOAT16 else to.i
-        return onnxsim.simplify(model)[0]
+        self.of = network_graph
 
 
 def write(job: Job) -> list[Artifact]:
     built_with = f"torch {torch.__version__}, onnxsim {onnxsim.__version__}"
+    metadata = bare_graph_metadata(job.frontend)
 
     def add(model: onnx.ModelProto, precision: Precision, backend: str | None, name: str | None = None) -> Artifact:
+        model.doc_string = metadata["description"]
+        onnx.helper.set_model_props(model, metadata)
         onnx.checker.check_model(model, full_check=True)  # TensorRT accepts some invalid graphs without a word
         name = name or graph_name(precision)
         job.files[name] = model.SerializeToString()
         return Artifact("onnx", backend, precision, name, built_with, "any CPU" if backend else "TensorRT")
 
-    graphs = Graphs(job.model)
-    artifacts = [add(graphs.of(job.model), "fp32", "onnxruntime")]
+    artifacts = [add(network_graph(job.model), "fp32", "onnxruntime")]
     if job.precision != "fp32":
-        artifacts.append(add(graphs.of(job.model.in_half()), "fp16", None))
+        artifacts.append(add(network_graph(job.model.in_half()), "fp16", None))
     if job.int8:
-        model, plan = job.int8
-        artifacts.append(add(with_qdq(graphs.of(model.in_half()), model, plan), "int8", None))
-        integer = with_integer_kernels(graphs.of(model), model, plan)
+        artifacts.append(add(with_qdq(network_graph(job.int8.model.in_half()), job.int8), "int8", None))
+        integer = with_integer_kernels(network_graph(job.int8.model), job.int8)
         artifacts.append(add(integer, "int8", "onnxruntime", CPU_INT8_GRAPH))
     return artifacts

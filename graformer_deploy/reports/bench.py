@@ -4,13 +4,14 @@ import itertools
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from importlib.util import find_spec
 
 import numpy as np
 from msgspec import Struct
 
 from graformer_deploy.bundle.directory import Bundle
-from graformer_deploy.errors import InputError, UnavailableError
+from graformer_deploy.errors import CheckError, InputError, UnavailableError
 from graformer_deploy.lifter import Lifter
 from graformer_deploy.pose.synthetic.scenes import synthetic_inputs
 from graformer_deploy.runtime.backends import BACKENDS
@@ -22,6 +23,7 @@ from graformer_deploy.system.processor import cpu_name, usable_cores
 PAPER_MS, PAPER_BATCH, PAPER_HARDWARE = 15.0, 64, "RTX 2080 Ti"
 MAX_BATCH = 2**20
 BASELINE = "eager"
+PEER = "onnxruntime"
 _ROUNDS, _MIN_CALLS = 3, 2  # backends take turns, so that a busy moment does not fall on one of them
 
 
@@ -34,11 +36,15 @@ class Subject:
     device: str
     run: Callable[[np.ndarray], object]
     device_ms: Callable[[np.ndarray], float] | None = None
+    arithmetic: str | None = None
+    """Of the products by weights, where the precision does not say."""
 
     @classmethod
     def of(cls, backend: str, precision: str, runner: Runner, run: Callable | None = None) -> "Subject":
+        """A runner, called through `run` if that is given."""
         device_ms = getattr(runner, "device_ms", None) if runner.device == "cuda" else None
-        return cls(backend, precision, runner.device, run or runner.run, device_ms)
+        arithmetic = getattr(runner, "arithmetic", None)
+        return cls(backend, precision, runner.device, run or runner.run, device_ms, arithmetic)
 
 
 class Timing(Struct):
@@ -57,6 +63,9 @@ class Timing(Struct):
     device_p99_ms: float | None
     times_faster_than_paper: float | None
     times_faster_than_eager: float | None = None
+    times_faster_than_onnxruntime: float | None = None
+    """Than the fastest of ONNX Runtime's rows at this batch."""
+    arithmetic: str | None = None
 
 
 class Report(Struct):
@@ -75,7 +84,15 @@ def hardware(threads: int | None = None) -> dict[str, str | int | None]:
 def bench(
     bundle: Bundle, batches: Sequence[int], backend: str | None = None, threads: int | None = None, seconds: float = 1.0
 ) -> Report:
-    """`seconds` is the time spent on each backend at each batch."""
+    """Time a bundle's backends and the unfolded network.
+
+    Args:
+        bundle: What to time.
+        batches: The batch sizes.
+        backend: The only one to time. By default, every one that runs here.
+        threads: For the CPU backends. By default, every core.
+        seconds: The time spent on each backend at each batch.
+    """
     if not all(1 <= batch <= MAX_BATCH for batch in batches) or not 0 < seconds < np.inf:
         raise InputError(
             f"got batches {list(batches)} for {seconds} s; expected 1 to {MAX_BATCH:,} and a positive time"
@@ -84,8 +101,9 @@ def bench(
     pool = synthetic_inputs(bundle.frontend, 4096, seed=3)
     results = [timing for batch in batches for timing in measure(subjects, pool, batch, seconds)]
     notes = _int8_notes(results)
-    if bundle.manifest.precision == "fp16" and any(result.device == "cpu" for result in results):
-        notes.append("On the CPU the FP32 graph runs, since it is faster there than FP16.")
+    in_fp32 = [subject.backend for subject in subjects if subject.precision == "fp32" and subject.backend != BASELINE]
+    if bundle.manifest.precision == "fp16" and in_fp32:
+        notes.append(f"On a CPU the FP32 graph is faster than FP16, so it is what runs on {' and '.join(in_fp32)}.")
     paper: dict = {"median_ms": PAPER_MS, "batch": PAPER_BATCH, "hardware": f"{PAPER_HARDWARE} (other hardware)"}
     return Report(hardware(threads), paper, results, notes, not_run)
 
@@ -98,7 +116,7 @@ def bundle_subjects(bundle: Bundle, only: str | None, threads: int | None) -> tu
             for artifact in worth_running(bundle, backend):
                 lifter = Lifter(bundle, artifact, threads)
                 subjects.append(Subject.of(backend, lifter.precision, lifter.runner, lifter.run))
-        except UnavailableError as error:
+        except (UnavailableError, CheckError) as error:
             if only:
                 raise
             not_run[backend] = str(error)
@@ -113,44 +131,62 @@ def bundle_subjects(bundle: Bundle, only: str | None, threads: int | None) -> tu
 
 
 def measure(subjects: list[Subject], pool: np.ndarray, batch: int, seconds: float) -> list[Timing]:
-    """Each call gets other poses than the one before."""
+    """Time each subject for `seconds` on batches drawn from `pool`. Each call gets other poses than the one before."""
     rng = np.random.default_rng(batch)
     inputs = itertools.cycle([pool[rng.integers(len(pool), size=batch)] for _ in range(16 if batch <= 4096 else 2)])
 
-    def sample(call: Callable[[np.ndarray], float], duration: float) -> list[float]:
-        times, end = list[float](), time.perf_counter() + duration
-        while len(times) < _MIN_CALLS or time.perf_counter() < end:
-            times.append(call(next(inputs)))
-        return times
+    def sample(time_ms: Callable[[np.ndarray], float], duration: float) -> list[float]:
+        times_ms: list[float] = []
+        end = time.perf_counter() + duration
+        while len(times_ms) < _MIN_CALLS or time.perf_counter() < end:
+            times_ms.append(time_ms(next(inputs)))
+        return times_ms
 
-    def host_ms(subject: Subject) -> Callable[[np.ndarray], float]:
-        def call(x: np.ndarray) -> float:
-            began = time.perf_counter()
-            subject.run(x)
-            return 1000 * (time.perf_counter() - began)
-
-        return call
-
-    host, device = ([list[float]() for _ in subjects] for _ in range(2))
     for subject in subjects:
-        sample(host_ms(subject), seconds / 10)  # warm-up
-    for _, (n, subject) in itertools.product(range(_ROUNDS), enumerate(subjects)):
-        host[n] += sample(host_ms(subject), seconds / _ROUNDS)
-        device[n] += sample(subject.device_ms, seconds / _ROUNDS / 2) if subject.device_ms else []
+        sample(partial(_host_ms, subject), seconds / 10)  # warm-up
+    host_ms: list[list[float]] = [[] for _ in subjects]
+    device_ms: list[list[float]] = [[] for _ in subjects]
+    for _ in range(_ROUNDS):
+        for subject, on_host, on_device in zip(subjects, host_ms, device_ms, strict=True):
+            on_host += sample(partial(_host_ms, subject), seconds / _ROUNDS)
+            if subject.device_ms:
+                on_device += sample(subject.device_ms, seconds / _ROUNDS / 2)
 
-    timings = []
-    for subject, times, on_device in zip(subjects, host, device, strict=True):
-        median, p90, p99 = np.percentile(times, [50, 90, 99]).tolist()
-        device_median, device_p99 = np.percentile(on_device, [50, 99]).tolist() if on_device else (None, None)
-        names = subject.backend, subject.precision, subject.device
-        paper = PAPER_MS / median if batch == PAPER_BATCH else None
-        timings.append(
-            Timing(*names, batch, len(times), median, p90, p99, 1000 * batch / median, device_median, device_p99, paper)
-        )
-    for baseline in (timing for timing in timings if timing.backend == BASELINE):
-        for timing in timings:
-            timing.times_faster_than_eager = baseline.median_ms / timing.median_ms
+    timings = [_timing(batch, *measured) for measured in zip(subjects, host_ms, device_ms, strict=True)]
+    eager_ms, peer_ms = _fastest_ms(timings, BASELINE), _fastest_ms(timings, PEER)
+    for timing in timings:
+        timing.times_faster_than_eager = eager_ms / timing.median_ms if eager_ms else None
+        timing.times_faster_than_onnxruntime = peer_ms / timing.median_ms if peer_ms else None
     return timings
+
+
+def _host_ms(subject: Subject, inputs: np.ndarray) -> float:
+    began = time.perf_counter()
+    subject.run(inputs)
+    return 1000 * (time.perf_counter() - began)
+
+
+def _timing(batch: int, subject: Subject, host_ms: list[float], device_ms: list[float]) -> Timing:
+    median_ms, p90_ms, p99_ms = np.percentile(host_ms, [50, 90, 99]).tolist()
+    return Timing(
+        backend=subject.backend,
+        precision=subject.precision,
+        device=subject.device,
+        batch=batch,
+        calls=len(host_ms),
+        median_ms=median_ms,
+        p90_ms=p90_ms,
+        p99_ms=p99_ms,
+        poses_per_s=1000 * batch / median_ms,
+        device_median_ms=float(np.median(device_ms)) if device_ms else None,
+        device_p99_ms=float(np.percentile(device_ms, 99)) if device_ms else None,
+        times_faster_than_paper=PAPER_MS / median_ms if batch == PAPER_BATCH else None,
+        arithmetic=subject.arithmetic or subject.precision.upper(),
+    )
+
+
+def _fastest_ms(timings: list[Timing], backend: str) -> float | None:
+    return min((timing.median_ms for timing in timings if timing.backend == backend), default=None)
 
 
 def _int8_notes(results: list[Timing]) -> list[str]:

@@ -6,6 +6,7 @@ A writer is a module of `export`:
         Add files to `job.files` and describe them, or raise UnavailableError with the reason.
     simulate(bundle, artifact, inputs) -> poses
         Optional. Stands in for an artifact that cannot run here. By default, the ONNX graph of its precision does.
+        A simulation that needs more than the bundle holds goes in `job.simulators` instead.
 
 A runner is a module of `runtime`:
 
@@ -46,6 +47,10 @@ class Backend:
     """Whether `auto` tries it. It tries them in the table's order."""
     cached_precision: "Precision" = "fp16"
     """Of the bundle that is compiled when a checkpoint is loaded on this backend."""
+    takes_archs: bool = False
+    """Whether `--arch` is for this target, and so asks for it."""
+    run_time_int8: bool = False
+    """Whether its INT8 finds scales as it runs, and so needs a plan of its own."""
     builds_on_loading: bool = False
     """Whether the runner needs only the ONNX graphs, and builds what it runs from them."""
     compares_precisions: bool = True
@@ -53,7 +58,7 @@ class Backend:
 
 
 _ROWS = (
-    Backend(name="fused", target="fused", writer="fused", runner="fused", needs_gpu=True, auto=True),
+    Backend(name="fused", target="fused", writer="fused", runner="fused", needs_gpu=True, auto=True, takes_archs=True),
     Backend(
         name="tensorrt",
         target="tensorrt",
@@ -63,7 +68,9 @@ _ROWS = (
         auto=True,
         builds_on_loading=True,
     ),
-    Backend(name="fused-cpu", target="fused-cpu", writer="fused_cpu", runner="fused_cpu", auto=True),
+    Backend(
+        name="fused-cpu", target="fused-cpu", writer="fused_cpu", runner="fused_cpu", auto=True, run_time_int8=True
+    ),
     Backend(name="onnxruntime", target="onnx", writer="onnx", runner="onnxruntime", auto=True, cached_precision="fp32"),
     Backend(
         name="torchscript", target="torchscript", writer="torchscript", runner="torchscript", compares_precisions=False

@@ -1,4 +1,4 @@
-"""Finding a target's writer, and the simulated poses of what cannot run here."""
+"""Finding a target's writers, and the simulated poses of what cannot run here."""
 
 import importlib
 from dataclasses import dataclass, field
@@ -23,13 +23,13 @@ def lift_writer_of(target: str) -> ModuleType | None:
 
 
 @dataclass
-class Outputs:
+class Simulations:
     """Simulated poses for one set of inputs. Artifacts that stand on the same graph share one simulation."""
 
     inputs: np.ndarray
     _by_precision: dict[str, np.ndarray] = field(default_factory=dict)
 
-    def simulated(self, bundle: Bundle, artifact: Artifact) -> np.ndarray:
+    def of(self, bundle: Bundle, artifact: Artifact) -> np.ndarray:
         writer = writer_of(artifact.target)
         if hasattr(writer, "simulate"):
             return writer.simulate(bundle, artifact, self.inputs)

@@ -1,0 +1,140 @@
+"""A bundle as its targets are written and verified, one after another."""
+
+import math
+import statistics
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+from msgspec.structs import replace
+
+from graformer_deploy.bundle.directory import Bundle
+from graformer_deploy.bundle.manifest import Artifact, Manifest
+from graformer_deploy.errors import CheckError, InputError, UnavailableError
+from graformer_deploy.export.job import Job
+from graformer_deploy.export.writers import Simulations, lift_writer_of, writer_of
+from graformer_deploy.pose.metrics import joint_errors_mm
+from graformer_deploy.pose.synthetic.kinds import Sample
+from graformer_deploy.runtime.backends import AUTO_ORDER, TARGETS
+from graformer_deploy.runtime.runner import Runner, faults_as_unavailable, runnable, start
+
+_PROBE_MARGIN = 1.2  # for other machines' rounding
+_TIMED_BATCH, _TIMED_CALLS = 64, 50
+
+
+class Reference:
+    """People of every kind, and the FP32 network's poses for them."""
+
+    def __init__(self, sample: Sample, poses: np.ndarray) -> None:
+        self.sample, self.poses = sample, poses
+        self.simulations = Simulations(sample.inputs)
+
+
+class Assembly:
+    def __init__(self, job: Job, manifest: Manifest, probes: Reference, held_out: Reference | None) -> None:
+        """
+        Args:
+            job: What the writers are given.
+            manifest: With no artifacts yet.
+            probes: What every artifact is judged on, and what the bundle keeps to try a backend on loading.
+            held_out: What INT8 artifacts are judged on instead: more people, since they come close to their budget.
+        """
+        self._job, self._manifest = job, manifest
+        self._probes, self._held_out = probes, held_out
+        self._artifacts: list[Artifact] = []
+        self._lift_artifacts: list[Artifact] = []
+        self._gpu_ms: dict[str, float] = {}
+        self.skipped: dict[str, str] = {}
+
+    def bundle(self) -> Bundle:
+        """What has been built so far. GPU backends that ran here come first, the fastest ahead."""
+        manifest = replace(
+            self._manifest,
+            backend_order=sorted(AUTO_ORDER, key=lambda backend: self._gpu_ms.get(backend, math.inf)),
+            artifacts=list(self._artifacts),
+            lift_artifacts=list(self._lift_artifacts),
+            skipped=dict(self.skipped),
+        )
+        return Bundle(manifest, dict(self._job.files))
+
+    def add_network(self, target: str, required: bool) -> None:
+        """Write and verify a target. Unless it is `required`, any fault only skips it."""
+        row = TARGETS[target]
+        with self._attempt(target, required):
+            written = writer_of(target).write(self._job)
+            bundle = self.bundle()
+            runners = {artifact.file: start(bundle, artifact) for artifact in _running_here(row.name, written)}
+            verified = [self._verified(bundle, artifact, runners.get(artifact.file)) for artifact in written]
+            if row.needs_gpu and row.auto and runners and not self._job.only_here:
+                serving = next(iter(runners.values()))
+                self._gpu_ms[row.name] = _device_ms(serving, self._job.example[:_TIMED_BATCH])
+            self._artifacts += verified
+
+    def add_lift(self, target: str, required: bool) -> None:
+        """Write and verify the steps of `lift` for a target that has been added."""
+        with self._attempt(f"{target} lift", required):
+            writer = lift_writer_of(target)
+            if writer is None:
+                return
+            written = writer.write(self._job)
+            bundle = self.bundle()
+            self._lift_artifacts += [self._judged(artifact, *writer.measure(bundle, artifact)) for artifact in written]
+
+    @contextmanager
+    def _attempt(self, part: str, required: bool) -> Iterator[None]:
+        files_before = dict(self._job.files)
+        try:
+            with faults_as_unavailable("it failed"):
+                yield
+        except (UnavailableError, CheckError, InputError) as error:
+            if required:
+                raise type(error)(f"cannot build {part}: {error}. Nothing was written") from error.__cause__
+            self.skipped[part] = str(error)
+            self._job.files = files_before
+
+    def _verified(self, bundle: Bundle, artifact: Artifact, runner: Runner | None) -> Artifact:
+        def drift_mm(reference: Reference) -> np.ndarray:
+            run = runner.run if runner else self._job.simulators.get(artifact.file)
+            poses = run(reference.sample.inputs) if run else reference.simulations.of(bundle, artifact)
+            return joint_errors_mm(poses, reference.poses)
+
+        on_probes, ran = drift_mm(self._probes), runner is not None
+        if self._held_out and artifact.precision == "int8":
+            artifact = self._judged(artifact, drift_mm(self._held_out), ran, self._held_out.sample)
+        else:
+            artifact = self._judged(artifact, on_probes, ran, self._probes.sample)
+        return replace(artifact, probe_limit_mm=max(artifact.budget_mm, _PROBE_MARGIN * float(on_probes.mean())))
+
+    def _judged(self, artifact: Artifact, drift_mm: np.ndarray, ran: bool, sample: Sample | None = None) -> Artifact:
+        """The artifact with its drift recorded. Raises CheckError if the worst kind of person is over the budget."""
+        budget_mm, mean_mm = self._job.budgets_mm[artifact.precision], float(drift_mm.mean())
+        kind, worst_mm = sample.worst(drift_mm) if sample else (None, mean_mm)
+        if not worst_mm <= budget_mm:
+            fault = f"drifts {worst_mm:.3g} mm" if math.isfinite(worst_mm) else "overflows"
+            people = f" on {kind} poses" if kind else ""
+            where = "" if ran else " in simulation"
+            raise CheckError(
+                f"{artifact.file} {fault}{people}{where}, over the budget of {budget_mm:g} mm; "
+                "raise --max-drift-mm or use a finer precision"
+            )
+        return replace(
+            artifact,
+            verified=ran,
+            mean_drift_mm=mean_mm,
+            max_drift_mm=float(drift_mm.max()),
+            worst_kind=kind,
+            worst_kind_drift_mm=worst_mm,
+            budget_mm=budget_mm,
+        )
+
+
+def _running_here(backend: str, written: list[Artifact]) -> list[Artifact]:
+    try:
+        return runnable(backend, [artifact for artifact in written if artifact.backend])
+    except UnavailableError:
+        return []
+
+
+def _device_ms(runner: Any, inputs: np.ndarray) -> float:
+    return statistics.median(runner.device_ms(inputs) for _ in range(_TIMED_CALLS))
