@@ -1,29 +1,34 @@
 """2D joints in, 3D poses out."""
 
 import logging
-from collections.abc import Sequence
+import pickle
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from graformer_deploy.bundle.directory import Bundle
+from graformer_deploy.bundle.directory import CHECKPOINT, Bundle
 from graformer_deploy.bundle.manifest import Artifact
-from graformer_deploy.cache import bundle_for
-from graformer_deploy.errors import CheckError, InputError, UnavailableError
+from graformer_deploy.cache import open_model
+from graformer_deploy.errors import InputError
 from graformer_deploy.pose.arguments import numbers
 from graformer_deploy.pose.camera import Camera
-from graformer_deploy.pose.geometry import MAX_INPUT, locate_roots
+from graformer_deploy.pose.frontend import Batch, Lifts, Side, check_finite, refuse_fractions
+from graformer_deploy.pose.geometry import MAX_INPUT, MAX_MISFIT
+from graformer_deploy.pose.people import People
+from graformer_deploy.runtime.backends import BACKENDS, GRAPHS
 from graformer_deploy.runtime.cuda.arrays import on_gpu
-from graformer_deploy.runtime.cuda.session import GpuRunner
-from graformer_deploy.runtime.runner import backend_name, open_checked, worth_running
+from graformer_deploy.runtime.runner import describe, open_checked, runnable_artifacts
 
 _log = logging.getLogger(__name__)
 
+_ROWS_AT_ONCE = 16_384  # keeps the memory for temporaries flat
+
 
 class Lifter:
-    """A model on one backend. It is safe to call from several threads.
+    """A model on one backend. It is safe to call from several threads, and can be pickled for worker processes.
 
     Poses are float32 metres in the camera's axes (x right, y down, z away), with the root at the origin.
     """
@@ -33,84 +38,104 @@ class Lifter:
         self.frontend = bundle.frontend
         self.joint_names = bundle.manifest.skeleton.joint_names
         self.backend, self.precision, self.device = str(artifact.backend), artifact.precision, self.runner.device
-        self.description = f"{self.backend} {self.precision} on {self.device}"
-        if self.precision == "fp32" != bundle.manifest.precision:
-            self.description += f" (the bundle is {bundle.manifest.precision}, but a CPU runs the FP32 graph faster)"
+        self.description = describe(bundle, artifact, self.runner)
+        self._input_shape = (len(self.joint_names), 2)
+        self._opened_from = (_only_for(self.backend, bundle), self.backend, self.precision, threads)
 
     def __repr__(self) -> str:
         return f"<Lifter: {self.description}>"
 
+    def __reduce__(self) -> tuple:
+        return _reopen, (pickle.dumps(self._opened_from),)
+
     @classmethod
     def load(cls, model: str | Path = "body", backend: str = "auto", threads: int | None = None) -> "Lifter":
-        """Open a bundle, or a built-in model or checkpoint, which is compiled once into the user's cache.
+        """Open a model on a backend that passes its probe poses.
 
-        `auto` takes the first backend that passes the probe poses; one asked for by name is never swapped.
-        `threads` is for ONNX Runtime, which by default uses every core that the process may.
+        Args:
+            model: A bundle's directory, or a built-in model or checkpoint, which is compiled once into a cache.
+            backend: `auto` takes the first that passes. One that is asked for by name is never swapped.
+            threads: How many share a large batch on the CPU. The default is every core that the process may use.
         """
         if threads is not None and threads < 1:
             raise InputError(f"threads is {threads}; expected at least 1")
-        bundle = bundle_for(model, None if backend == "auto" else backend_name(backend))
-        *earlier, last = bundle.manifest.backend_order if backend == "auto" else [backend_name(backend)]
-        for name in earlier:
-            try:
-                return cls._on(bundle, name, threads)
-            except (UnavailableError, CheckError) as error:
-                _log.log(logging.WARNING if isinstance(error, CheckError) else logging.INFO, "Not %s: %s", name, error)
-        return cls._on(bundle, last, threads)
-
-    @classmethod
-    def _on(cls, bundle: Bundle, backend: str, threads: int | None) -> "Lifter":
-        lifter = cls(bundle, worth_running(bundle, backend)[0], threads)
+        lifter = open_model(model, backend, lambda bundle, artifact: cls(bundle, artifact, threads))
         _log.info("Running %s.", lifter.description)
         return lifter
 
     def run(self, x: Any, out: Any = None) -> Any:
         """The bare network: normalised joints (B, J, 2) to poses (B, J, 3).
 
-        The fused and TensorRT backends also take a GPU array and give one back, in `out` if that is given.
-        Its values stay on the GPU and so are not checked.
+        Args:
+            x: An array on the host or, for the fused and TensorRT backends, on the GPU, where it is not checked.
+            out: A GPU array to hold the poses.
         """
         if not isinstance(x, np.ndarray) and on_gpu(x):
-            if not isinstance(self.runner, GpuRunner):
-                raise InputError(
-                    f"the input is on a GPU, which needs the fused or tensorrt backend, not {self.backend}"
-                )
-            return self.runner.run_on_device(x, out)
-        if out is not None:
-            raise InputError("out= is for GPU arrays; leave it out for arrays on the host")
-        inputs, joints = numbers(x, "the input", None), len(self.joint_names)
-        if inputs.ndim != 3 or inputs.shape[1:] != (joints, 2):
+            return self._on_device("run_on_device")(x, out)
+        _refuse_out(out)
+        inputs = numbers(x, "the input", np.float32)
+        if inputs.shape[1:] != self._input_shape:
+            expected = f"(batch, {len(self.joint_names)}, 2)"
             raise InputError(
-                f"the input has shape {inputs.shape}; expected (batch, {joints}, 2). For a detector's points use lift()"
+                f"the input has shape {inputs.shape}; expected {expected}. For a detector's points use lift()"
             )
-        if inputs.size and not -MAX_INPUT <= inputs.min() <= inputs.max() <= MAX_INPUT:
-            if not np.isfinite(inputs).all():
-                raise InputError("the input holds NaN or infinity; run() needs finite values, lift() fills gaps")
-            raise InputError(f"the input reaches {np.abs(inputs).max():g}, like pixels; for those use lift()")
-        return self._network(inputs)
+        if not len(inputs):
+            return np.empty((0, len(self.joint_names), 3), np.float32)
+        _check_normalised(inputs)
+        return check_finite(self.runner.run(np.ascontiguousarray(inputs)))
 
     def lift(
+        self,
+        pixels: Any,
+        layout: str | None = None,
+        image_size: ArrayLike | None = None,
+        scores: Any = None,
+        focal_px: ArrayLike | None = None,
+        side: Side = None,
+        min_score: float | None = None,
+        *,
+        camera: Camera | None = None,
+        max_misfit: float = MAX_MISFIT,
+    ) -> Any:
+        """A detector's points to poses (B, J, 3). A person who cannot be lifted comes back as NaN.
+
+        Args:
+            pixels: (B, K, 2), or [] for nobody. NaN, (0, 0) and sentinels such as (-1, -1) are missing points.
+            layout: The order of the K points, such as `coco17`. It may be left out if only one layout has K.
+            image_size: (width, height), once or for each person. Short for `camera=Camera(image_size, focal_px)`.
+            scores: (B, K), the detector's confidence from 0 to 1.
+            focal_px: Once or for each person.
+            side: For hands, `left` or `right`, once or for each.
+            min_score: A point scored below this is missing. By default one below 0.3 is used if it is a likely guess.
+            camera: What took the picture. With none, each person is taken to be on the camera's axis.
+            max_misfit: How far a pose may miss the person's joints, as a share of their size.
+        """
+        batch = self._batch(pixels, layout, image_size, scores, focal_px, side, min_score, camera)
+        return self._lift(batch, max_misfit).poses
+
+    def lift_in_full(
         self,
         pixels: ArrayLike,
         layout: str | None = None,
         image_size: ArrayLike | None = None,
         scores: ArrayLike | None = None,
         focal_px: ArrayLike | None = None,
-        side: str | Sequence[str] | np.ndarray | None = None,
+        side: Side = None,
         min_score: float | None = None,
-    ) -> np.ndarray:
-        """A detector's points (B, K, 2) to poses (B, J, 3). A person with too few joints comes back as NaN.
+        *,
+        camera: Camera | None = None,
+        max_misfit: float = MAX_MISFIT,
+    ) -> Lifts:
+        """`lift`, with each person's root, validity, seen joints and misfit from the same pass."""
+        batch = self._batch(pixels, layout, image_size, scores, focal_px, side, min_score, camera)
+        return self._lift(batch, max_misfit)
 
-        NaN, (0, 0) or a score below `min_score` (0.3) marks a missing point. `image_size` is (width, height);
-        without it each person is taken to be on the camera's axis. Hands need `side`, `left` or `right`.
-        """
-        joints, found = self.frontend.joints(pixels, layout, scores, side, min_score)
-        view = self.frontend.view(joints, found, Camera.of(image_size, focal_px, len(joints)), side)
-        if view.valid.all():
-            return self._network(view.inputs) @ view.rotation.astype(np.float32)
-        poses = np.full((*found.shape, 3), np.nan, np.float32)
-        poses[view.valid] = self._network(view.inputs[view.valid]) @ view.rotation[view.valid].astype(np.float32)
-        return poses
+    def lift_people(self, people: People, min_score: float | None = None, max_misfit: float = MAX_MISFIT) -> Lifts:
+        """`lift_in_full` for a set of people, as a file gives them."""
+        if people.keypoints_px is None:
+            raise InputError(f"{people.name} holds no 2D points (keypoints_px)")
+        arguments = (people.keypoints_px, people.layout, people.scores, people.camera, people.side, min_score)
+        return self._lift(self.frontend.batch(*arguments), max_misfit)
 
     def locate(
         self,
@@ -120,26 +145,106 @@ class Lifter:
         image_size: ArrayLike | None = None,
         scores: ArrayLike | None = None,
         focal_px: ArrayLike | None = None,
-        side: str | Sequence[str] | np.ndarray | None = None,
+        side: Side = None,
         min_score: float | None = None,
+        *,
+        camera: Camera | None = None,
     ) -> np.ndarray:
         """Each root's position (B, 3) in the camera's frame, from `lift`'s poses and the arguments it was given.
 
         The model gives people an average size, so one who is 10% taller is placed 10% nearer.
         """
-        if image_size is None or focal_px is None:
-            raise InputError("placing a person needs both image_size and focal_px")
-        joints, found = self.frontend.joints(pixels, layout, scores, side, min_score)
-        if (poses := numbers(poses, "poses")).shape != (*found.shape, 3):
-            raise InputError(f"poses has shape {poses.shape}; expected {(*found.shape, 3)}, as lift() gives")
-        camera = Camera.of(image_size, focal_px, len(joints))
-        assert camera is not None
-        return locate_roots(poses, self.frontend.image_plane(joints, camera), found)
+        batch = self._batch(pixels, layout, image_size, scores, focal_px, side, min_score, camera)
+        if (focal_px if camera is None else camera.focal_px) is None:
+            raise InputError("placing a person needs both image_size and focal_px, or a camera with a focal length")
+        poses, shape = numbers(poses, "poses"), (len(batch.pixels), len(self.joint_names), 3)
+        if poses.shape != shape and not poses.size == len(batch.pixels) == 0:
+            raise InputError(f"poses has shape {poses.shape}; expected {shape}, as lift() gives")
+        return self.frontend.locate(batch, poses.reshape(shape))
 
-    def _network(self, inputs: np.ndarray) -> np.ndarray:
-        if not len(inputs):
-            return np.empty((0, len(self.joint_names), 3), np.float32)
-        poses = self.runner.run(np.ascontiguousarray(inputs, np.float32))
-        if not np.isfinite(poses).all():
-            raise CheckError(f"{self.backend} overflowed {self.precision} on this input; compile with --precision fp32")
-        return poses
+    def _batch(
+        self,
+        pixels: ArrayLike,
+        layout: str | None,
+        image_size: ArrayLike | None,
+        scores: ArrayLike | None,
+        focal_px: ArrayLike | None,
+        side: Side,
+        min_score: float | None,
+        camera: Camera | None,
+    ) -> Batch:
+        return self.frontend.batch(
+            pixels, layout, scores, _chosen_camera(camera, image_size, focal_px), side, min_score
+        )
+
+    def _lift(self, batch: Batch, max_misfit: float) -> Lifts:
+        if not max_misfit > 0:
+            raise InputError(f"max_misfit is {max_misfit}; expected a positive share, such as {MAX_MISFIT}")
+        count, joints = len(batch.pixels), len(self.joint_names)
+        if 0 < count <= _ROWS_AT_ONCE:
+            lifts = self.frontend.lift(batch, self.runner.run, max_misfit)
+        else:
+            lifts = Lifts.empty(count, joints)
+            for start in range(0, count, _ROWS_AT_ONCE):
+                rows = slice(start, start + _ROWS_AT_ONCE)
+                for whole, part in zip(
+                    lifts, self.frontend.lift(batch.rows(rows), self.runner.run, max_misfit), strict=True
+                ):
+                    whole[rows] = part
+        if count and not lifts.valid[0] and not lifts.valid.any():
+            refuse_fractions(batch)
+        return lifts
+
+    def _on_device(self, method: str) -> Any:
+        if not hasattr(self.runner, method):
+            raise InputError(f"the input is on a GPU, which needs the fused or tensorrt backend, not {self.backend}")
+        return getattr(self.runner, method)
+
+
+def _chosen_camera(camera: Camera | None, image_size: Any, focal_px: Any) -> Camera | None:
+    if image_size is None and focal_px is None:
+        return camera
+    if camera is not None:
+        raise InputError("camera= takes the place of image_size and focal_px; give one or the other")
+    if isinstance(image_size, np.ndarray | list) and np.ndim(image_size) == 1:
+        image_size = tuple(image_size)
+    try:
+        return _remembered_camera(image_size, focal_px)
+    except TypeError:  # arrays, with a row for each person, are no keys
+        return Camera.of(image_size, focal_px)
+
+
+_remembered_camera = lru_cache(maxsize=64)(Camera.of)  # checking a camera takes longer than lifting a person
+
+
+def _refuse_out(out: Any) -> None:
+    if out is not None:
+        raise InputError("out= is for GPU arrays; leave it out for arrays on the host")
+
+
+def _check_normalised(inputs: np.ndarray) -> None:
+    if np.vdot(inputs, inputs) <= MAX_INPUT**2:  # the quickest test that a few ordinary poses pass
+        return
+    if not -MAX_INPUT <= inputs.min() <= inputs.max() <= MAX_INPUT:
+        if not np.isfinite(inputs).all():
+            raise InputError("the input holds NaN or infinity; run() needs finite values, lift() fills gaps")
+        raise InputError(f"the input reaches {np.abs(inputs).max():g}, like pixels; for those use lift()")
+
+
+def _only_for(backend: str, bundle: Bundle) -> Bundle:
+    """The bundle without the checkpoint and other backends' networks, which are most of its size."""
+    row = BACKENDS[backend]
+    targets = {row.target, GRAPHS} if row.builds_on_loading else {row.target}
+    others = [artifact for artifact in bundle.manifest.artifacts if artifact.target not in targets]
+    others += [
+        artifact for artifact in bundle.manifest.lift_artifacts if artifact.target not in targets and not artifact.code
+    ]
+    unneeded = {CHECKPOINT, *(artifact.file for artifact in others)}
+    return Bundle(bundle.manifest, {name: content for name, content in bundle.files.items() if name not in unneeded})
+
+
+@lru_cache(maxsize=4)  # a pool of workers is sent the same Lifter with every task
+def _reopen(pickled: bytes) -> Lifter:
+    bundle, backend, precision, threads = pickle.loads(pickled)
+    artifacts = runnable_artifacts(bundle, backend)
+    return Lifter(bundle, next((each for each in artifacts if each.precision == precision), artifacts[0]), threads)

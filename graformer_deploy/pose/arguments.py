@@ -7,14 +7,17 @@ from graformer_deploy.errors import InputError
 
 
 def numbers(values: ArrayLike, name: str, dtype: type | None = np.float64) -> np.ndarray:
+    """An array of real numbers, converted to `dtype` unless that is None."""
     try:
         array = np.asarray(values)
-    except (TypeError, ValueError) as error:
+    except (TypeError, ValueError, RuntimeError) as error:
         raise InputError(f"{name} must be a rectangular array of numbers: {error}") from None
     if array.dtype.kind not in "fiub":
         raise InputError(f"{name} must hold real numbers, got {array.dtype}")
+    if dtype is None or array.dtype == dtype:
+        return array
     with np.errstate(over="ignore"):  # what overflows is infinite, and is met as such
-        return array if dtype is None else array.astype(dtype, copy=False)
+        return array.astype(dtype)
 
 
 def per_person(values: ArrayLike, name: str, count: int, *shape: int) -> np.ndarray:

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from graformer_deploy.errors import InputError
-from graformer_deploy.pose.arguments import numbers, per_person
+from graformer_deploy.pose.arguments import numbers
 from graformer_deploy.pose.calibration import read_calibration
 from graformer_deploy.pose.lens import Lens, distort
 
@@ -97,16 +97,22 @@ class Camera:
             raise InputError(f"{path}: {error}") from None
 
     @classmethod
-    def of(cls, image_size: ArrayLike | None, focal_px: ArrayLike | None, count: int) -> "Camera | None":
-        """The camera of `count` people, from a size and a focal length given once or for each. None if neither is."""
+    def of(cls, image_size: ArrayLike | None, focal_px: ArrayLike | None, count: int | None = None) -> "Camera | None":
+        """From a size and one focal length, each given once or for each person. None if neither is given.
+
+        With `count`, the camera has that many rows.
+        """
         if image_size is None:
             if focal_px is not None:
                 raise InputError("a focal length needs the image size too, to place the camera's axis")
             return None
-        size = per_person(image_size, "image_size", count, 2)
-        if focal_px is None:
-            return cls(size)
-        return cls(size, np.broadcast_to(per_person(focal_px, "focal_px", count)[:, None], (count, 2)))
+        if focal_px is not None:
+            focal_px = numbers(focal_px, "focal_px")
+            if focal_px.ndim > 1:
+                raise InputError(f"focal_px has shape {focal_px.shape}; expected one number, or one for each person")
+            focal_px = np.stack([focal_px, focal_px], axis=-1)
+        camera = cls(image_size, focal_px)
+        return camera if count is None else camera.for_people(count)
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, np.ndarray], count: int) -> "Camera | None":
@@ -150,10 +156,13 @@ class Camera:
         """How many people this has a row for, or None if it is one camera for everybody."""
         return next((len(values) for values in self._per_person().values()), None)
 
-    def for_people(self, count: int) -> "Camera":
-        """The same, with `count` rows in every field."""
+    def check_rows(self, count: int) -> None:
         if self.rows not in (None, 1, count):
             raise InputError(f"the camera has a row for each of {self.rows} people, but there are {count}")
+
+    def for_people(self, count: int) -> "Camera":
+        """The same, with `count` rows in every field."""
+        self.check_rows(count)
         given = self._given()
         return self._with({name: np.broadcast_to(given[name], (count, *_SHAPES[name])) for name in given})
 
@@ -166,9 +175,15 @@ class Camera:
         return all(np.array_equal(getattr(self, name), getattr(other, name)) for name in _SHAPES)
 
     def lens_numbers(self, fov_deg: float = 60.0) -> np.ndarray:
-        """The fields of `Lens`, as (12,) or (rows, 12). `fov_deg` across the longer side stands in for a focal length."""
+        """The fields of `Lens`, as (12,) or (rows, 12). An unknown focal length is that of a `fov_deg` view."""
         assumed_px = self.image_size.max(axis=-1, keepdims=True) / (2 * math.tan(math.radians(fov_deg) / 2))
         return self._numbers(assumed_px)
+
+    def lens_rows(self, fov_deg: float) -> np.ndarray:
+        """`lens_numbers` as float32 (1, 12) or (rows, 12). It is kept, since a live loop asks on every frame."""
+        if fov_deg not in self._lens_rows:
+            self._lens_rows[fov_deg] = np.atleast_2d(self.lens_numbers(fov_deg)).astype(np.float32)
+        return self._lens_rows[fov_deg]
 
     def vector(self) -> np.ndarray:
         """The lift graph's `camera`: fx, fy, cx, cy, k1, k2, p1, p2, k3, as float32 (9,) or (rows, 9)."""
@@ -197,6 +212,10 @@ class Camera:
             matrix[..., 2, 2] = 1
             arrays["camera_matrix"] = matrix
         return arrays
+
+    @cached_property
+    def _lens_rows(self) -> dict[float, np.ndarray]:
+        return {}
 
     def _numbers(self, assumed_focal_px: ArrayLike) -> np.ndarray:
         lens = np.zeros(12 if self.rows is None else (self.rows, 12))

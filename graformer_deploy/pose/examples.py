@@ -34,10 +34,10 @@ def make_examples(poses: People, frontend: Frontend, as_lifted: bool = False) ->
     """Normalise as the model was trained or, with `as_lifted`, as `lift` does. They differ for whole-image models."""
     if poses.keypoints_px is None:
         raise InputError(f"{poses.name} holds no 2D points (keypoints_px)")
-    joints, found = frontend.joints(poses.keypoints_px, poses.layout, poses.scores)
     if as_lifted or frontend.normalisation.kind == "person" or poses.camera is None:
-        view = frontend.view(joints, found, poses.camera, poses.side)
+        view = frontend.view(frontend.batch(poses.keypoints_px, poses.layout, poses.scores, poses.camera, poses.side))
     else:
+        joints, found = frontend.joints(poses.keypoints_px, poses.layout, poses.scores)
         view = _whole_image_view(joints, found, poses.camera.image_size, poses.side, frontend.skeleton)
     if not view.valid.any():
         raise InputError(f"none of the {len(poses)} poses in {poses.name} has enough finite, distinct 2D points")

@@ -1,34 +1,79 @@
-"""The checked way from a caller's pixels to a model's input. `Lifter.lift`, `check` and training all use it."""
+"""A caller's arguments to `lift`, checked and put in one form; and the geometry run on them with NumPy."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from graformer_deploy.errors import InputError
+from graformer_deploy.errors import CheckError, InputError
+from graformer_deploy.pose import geometry
 from graformer_deploy.pose.arguments import numbers
 from graformer_deploy.pose.camera import Camera
-from graformer_deploy.pose.geometry import MIN_SCORE, Normalisation, View, face, gather_joints
+from graformer_deploy.pose.geometry import MAX_MISFIT, MIN_GUESS_SCORE, MIN_SCORE, Normalisation, Thresholds, View
 from graformer_deploy.pose.layouts import layout_matrices
+from graformer_deploy.pose.lens import Lens
+from graformer_deploy.pose.operations import ArrayOperations
 from graformer_deploy.pose.skeleton import Skeleton
 
-MAX_PIXEL = 1e6
 MIN_PIXEL = 3.0  # MediaPipe's fractions pass 1 for joints that are out of view
-_MIRROR = np.array([-1.0, 1.0, 1.0])
+
+Side = str | Sequence[str] | np.ndarray | None
+Network = Callable[[np.ndarray], np.ndarray]
+
+_NUMPY = ArrayOperations(np, np.zeros(0))
+_NO_CAMERA = np.zeros((1, len(Lens._fields)), np.float32)
+_IS_LEFT = {"left": np.array([True]), "right": np.array([False])}
 
 
-def present_points(points: np.ndarray, scores: ArrayLike | None, min_score: float | None = None) -> np.ndarray:
-    """Which of (B, K, 2) points the detector found."""
-    x, y = points[..., 0], points[..., 1]
-    present = (np.abs(x) < MAX_PIXEL) & (np.abs(y) < MAX_PIXEL)  # false for NaN too
-    present &= (x != 0) | (y != 0)  # how OpenPose and Ultralytics write a point they did not find
-    if scores is not None:
-        confidence = numbers(scores, "scores", np.float32)
-        if confidence.shape != present.shape:
-            raise InputError(f"scores has shape {confidence.shape}; expected {present.shape}")
-        present &= confidence >= np.float32(MIN_SCORE if min_score is None else min_score)
-    return present
+class Lifts(NamedTuple):
+    """All that lifting tells, with a row for each person."""
+
+    poses: np.ndarray
+    """(N, J, 3) metres in the camera's axes, with the root at the origin. NaN for a person who is not valid."""
+    roots: np.ndarray
+    """(N, 3), each root's place in the camera's frame. NaN with no camera, or for a person who is not valid."""
+    valid: np.ndarray
+    """(N,), whether there was enough of the person to lift, and the pose fits their points."""
+    seen: np.ndarray
+    """(N, J), whether the joint was observed. If not, the detector or the model guessed it."""
+    misfit: np.ndarray
+    """(N,), how far the pose misses the seen joints, as a share of the person's size. NaN with too few joints."""
+
+    @classmethod
+    def empty(cls, count: int, joints: int) -> "Lifts":
+        """Room for this many people."""
+        poses, roots, misfit = (np.empty((count, *shape), np.float32) for shape in ((joints, 3), (3,), ()))
+        return cls(poses, roots, np.empty(count, bool), np.empty((count, joints), bool), misfit)
+
+
+class LayoutTable(NamedTuple):
+    """A layout as generated code reads it: the points that it uses, padded to the same number for every layout."""
+
+    points: np.ndarray  # int32 (U,)
+    weights: np.ndarray  # float32 (U, J)
+    count: int  # type: ignore[assignment]  # of all the layout's points
+
+
+class Batch(NamedTuple):
+    """The arguments of `lift`, once checked. `lens` and `left` have one row for everybody, or one for each."""
+
+    pixels: np.ndarray  # (B, K, 2), of any real type
+    scores: np.ndarray | None  # (B, K)
+    table: LayoutTable
+    lens: np.ndarray  # float32 (1 or B, 12)
+    left: np.ndarray  # bool (1 or B,)
+    thresholds: Thresholds
+
+    def rows(self, rows: slice) -> "Batch":
+        return self._replace(
+            pixels=self.pixels[rows],
+            scores=None if self.scores is None else self.scores[rows],
+            lens=self.lens if len(self.lens) == 1 else self.lens[rows],
+            left=self.left if len(self.left) == 1 else self.left[rows],
+        )
 
 
 @dataclass(frozen=True)
@@ -42,76 +87,196 @@ class Frontend:
     def of(cls, skeleton: Skeleton, normalisation: Normalisation) -> "Frontend":
         return cls(skeleton, normalisation, layout_matrices(skeleton))
 
+    def batch(
+        self,
+        pixels: ArrayLike,
+        layout: str | None = None,
+        scores: ArrayLike | None = None,
+        camera: Camera | None = None,
+        side: Side = None,
+        min_score: float | None = None,
+    ) -> Batch:
+        """Check the arguments, which are those of `Lifter.lift`."""
+        points, table = self._points(pixels, layout, side)
+        count = len(points)
+        if count == 0:
+            scores, side = None, "right"
+        lens, left = self.lens(camera, count), self.left(side, count)
+        return Batch(points, _scores_of(points, scores), table, lens, left, self.thresholds(min_score))
+
+    def table(self, layout: str | None, side: Side = None, points: int | None = None) -> LayoutTable:
+        """The named layout, or with no name the only one that has this many points."""
+        if layout is None:
+            fitting = [name for name, table in self._tables.items() if table.count == points]
+            if len(fitting) != 1:
+                names = ", ".join(fitting or self.layouts)
+                raise InputError(f"{points} points do not tell the joint order; name the layout, one of: {names}")
+            layout = fitting[0]
+        elif not isinstance(layout, str) or layout not in self._tables:
+            if f"{layout}-left" not in self._tables:
+                names = ", ".join(self.layouts)
+                raise InputError(
+                    f"layout {layout!r} cannot feed a {self.skeleton.name} model; expected one of: {names}"
+                )
+            if not isinstance(side, str) or side not in _IS_LEFT:
+                raise InputError(f"layout {layout} holds both hands; choose one with side='left' or side='right'")
+            layout = f"{layout}-{side}"
+        return self._tables[layout]
+
+    @cached_property
+    def table_rows(self) -> int:
+        """The most points that any layout uses."""
+        return max(int(matrix.any(axis=0).sum()) for matrix in self.layouts.values())
+
+    def lens(self, camera: Camera | None, count: int | None = None) -> np.ndarray:
+        """The fields of `Lens`, as float32 (1, 12) or, for a camera with rows, (count, 12)."""
+        if camera is None:
+            return _NO_CAMERA
+        if not isinstance(camera, Camera):
+            raise InputError(f"camera is a {type(camera).__name__}; expected a Camera, as from Camera.load(path)")
+        if count is not None:
+            camera.check_rows(count)
+        return camera.lens_rows(self.normalisation.fov_deg)
+
+    def left(self, side: Side, count: int) -> np.ndarray:
+        """Who is mirrored for the model, as bool (1,) or (count,)."""
+        if not self.skeleton.is_hand:
+            return _IS_LEFT["right"]
+        if isinstance(side, str) and side in _IS_LEFT:
+            return _IS_LEFT[side]
+        return left_hands(side, count).copy()
+
+    def thresholds(self, min_score: float | None) -> Thresholds:
+        """By default weak points are guesses. Below a score that the caller names, they are missing."""
+        if min_score is None:
+            return self._default_thresholds
+        score = numbers(min_score, "min_score", np.float32)
+        if score.ndim or np.isnan(score):
+            raise InputError(f"min_score is {min_score!r}; expected a number, such as {MIN_SCORE}")
+        return Thresholds(float(score), float(score))
+
+    def prepare(self, batch: Batch) -> geometry.Prepared:
+        used = batch.table.points
+        scores = np.inf if batch.scores is None else _as_float32(batch.scores[:, used])
+        with np.errstate(all="ignore"):  # missing points are NaN or worse until they are masked
+            points = geometry.Points(*(batch.pixels[:, used, axis].astype(float) for axis in (0, 1)), scores)
+            lens, weights = Lens.of_rows(batch.lens.astype(float)), batch.table.weights.astype(float)
+            arguments = (points, weights, lens, batch.left[:, None], batch.thresholds)
+            return geometry.prepare(*arguments, self.skeleton, self.normalisation, _NUMPY)
+
+    def lift(self, batch: Batch, network: Network, max_misfit: float = MAX_MISFIT) -> Lifts:
+        """Lift at least one person. `network` is a runner's `run`."""
+        prepared = self.prepare(batch)
+        output = network(np.stack([prepared.input_x, prepared.input_y], axis=-1).astype(np.float32))
+        check_finite(output)
+        with np.errstate(all="ignore"):
+            finished = geometry.finish(prepared, list(output.transpose(2, 0, 1)), max_misfit, _NUMPY)
+            return Lifts(
+                poses=np.stack(finished.pose, axis=-1).astype(np.float32),
+                roots=np.hstack(finished.root).astype(np.float32),
+                valid=finished.valid[:, 0],
+                seen=finished.seen,
+                misfit=finished.misfit[:, 0].astype(np.float32),
+            )
+
+    def locate(self, batch: Batch, poses: np.ndarray) -> np.ndarray:
+        """The roots (B, 3) that best put these poses (B, J, 3) on the batch's points."""
+        prepared = self.prepare(batch)
+        with np.errstate(all="ignore"):
+            root, _ = geometry.fit(list(poses.transpose(2, 0, 1)), prepared.joints, prepared.seen, _NUMPY)
+            return np.where(prepared.usable, np.hstack(root), np.nan).astype(np.float32)
+
+    def view(self, batch: Batch) -> View:
+        """The network's inputs as `lift` makes them, for training, calibrating and scoring."""
+        prepared = self.prepare(batch)
+        if not prepared.usable.any():
+            refuse_fractions(batch)
+        return View.of(prepared.input_x, prepared.input_y, prepared.turn, prepared.mirror, prepared.usable)
+
     def joints(
         self,
         pixels: ArrayLike,
         layout: str | None = None,
         scores: ArrayLike | None = None,
-        side: str | Sequence[str] | np.ndarray | None = None,
+        side: Side = None,
         min_score: float | None = None,
     ) -> tuple[np.ndarray, np.ndarray]:
-        """The model's joints in pixels (B, J, 2), and which were found (B, J)."""
-        points = numbers(pixels, "pixels")
-        matrix = self._matrix(layout, side, points.shape)
-        if points.ndim != 3 or points.shape[1:] != (matrix.shape[1], 2):
-            expected = f"(people, {matrix.shape[1]}, 2) for layout {layout or self.skeleton.name}"
+        """The model's joints in pixels (B, J, 2), without guesses, and which were found (B, J)."""
+        points, table = self._points(pixels, layout, side)
+        present = present_points(points, scores, self.thresholds(min_score).seen)
+        used, matrix = table.points, table.weights.T.astype(float)
+        return geometry.gather_joints(points[:, used].astype(float), present[:, used], matrix)
+
+    def _points(self, pixels: ArrayLike, layout: str | None, side: Side) -> tuple[np.ndarray, LayoutTable]:
+        points = numbers(pixels, "pixels", None)
+        if points.shape[:1] == (0,):  # an empty frame, such as [], shows no layout and has no side
+            table = self.table(layout or self.skeleton.name, "right")
+            return np.empty((0, table.count, 2)), table
+        table = self.table(layout, side, points.shape[1] if points.ndim == 3 else self.skeleton.joints)
+        if points.shape[1:] != (table.count, 2):
+            expected = f"(people, {table.count}, 2) for layout {layout or self.skeleton.name}"
             raise InputError(f"pixels has shape {points.shape}; expected {expected}, with any scores in scores=")
-        threshold = self.normalisation.min_score if min_score is None else min_score
-        joints, found = gather_joints(points, present_points(points, scores, threshold), matrix)
-        if found.any() and np.abs(joints).max() < MIN_PIXEL:
-            raise InputError(
-                f"the points reach only {np.abs(joints).max():.2g}, like fractions of the image; "
-                "expected pixels, so multiply x by the width and y by the height"
-            )
-        return joints, found
+        return points, table
 
-    def view(
-        self,
-        joints: np.ndarray,
-        found: np.ndarray,
-        camera: Camera | None = None,
-        side: str | Sequence[str] | np.ndarray | None = None,
-    ) -> View:
-        """Face each person. With no image size there is no telling where they are, so the camera is not turned."""
-        count = len(joints)
-        if camera is not None:
-            plane = self.image_plane(joints, camera)
-        else:
-            share = found / np.maximum(found.sum(axis=1, keepdims=True), 1)
-            plane = (joints - share[:, None] @ joints) / MAX_PIXEL  # as from far away
-        if not self.skeleton.is_hand:
-            return face(plane, found, self.skeleton, self.normalisation)
-        mirror = np.where(left_hands(side, count)[:, None, None], _MIRROR, 1.0)  # the model knows right hands
-        view = face(plane * mirror[..., :2], found, self.skeleton, self.normalisation)
-        return view._replace(rotation=view.rotation * mirror)
+    @cached_property
+    def _default_thresholds(self) -> Thresholds:
+        seen = self.normalisation.min_score
+        return Thresholds(float(np.float32(seen)), float(np.float32(min(seen, MIN_GUESS_SCORE))))
 
-    def image_plane(self, joints: np.ndarray, camera: Camera) -> np.ndarray:
-        """Pixels as points on the plane z = 1."""
-        lens = camera.lens_numbers(self.normalisation.fov_deg).reshape(-1, 1, 12)
-        return (joints - lens[..., 2:4]) / lens[..., :2]
-
-    def _matrix(self, layout: str | None, side: object, shape: tuple[int, ...]) -> np.ndarray:
-        if layout is None:
-            points = shape[1] if len(shape) == 3 else self.skeleton.joints
-            fitting = [name for name, matrix in self.layouts.items() if matrix.shape[1] == points]
-            if len(fitting) != 1:
-                names = ", ".join(fitting or self.layouts)
-                raise InputError(f"{points} points do not tell the joint order; name the layout, one of: {names}")
-            return self.layouts[fitting[0]]
-        if f"{layout}-left" in self.layouts:
-            if not isinstance(side, str) or side not in ("left", "right"):
-                raise InputError(f"layout {layout} holds both hands; choose one with side='left' or side='right'")
-            layout = f"{layout}-{side}"
-        if layout not in self.layouts:
-            names = ", ".join(self.layouts)
-            raise InputError(f"layout {layout!r} cannot feed a {self.skeleton.name} model; expected one of: {names}")
-        return self.layouts[layout]
+    @cached_property
+    def _tables(self) -> dict[str, LayoutTable]:
+        tables = {}
+        for name, matrix in self.layouts.items():
+            used = np.flatnonzero(matrix.any(axis=0))
+            points, weights = np.zeros(self.table_rows, np.int32), np.zeros((self.table_rows, len(matrix)), np.float32)
+            points[: len(used)], weights[: len(used)] = used, matrix.T[used]
+            tables[name] = LayoutTable(points, weights, matrix.shape[1])
+        return tables
 
 
-def left_hands(side: str | Sequence[str] | np.ndarray | None, count: int) -> np.ndarray:
+def present_points(points: np.ndarray, scores: ArrayLike | None, min_score: float | None = None) -> np.ndarray:
+    """Which of (B, K, 2) points the detector saw."""
+    present = geometry.is_point(points[..., 0], points[..., 1])
+    if (confidence := _scores_of(points, scores)) is not None:
+        present &= _as_float32(confidence) >= np.float32(MIN_SCORE if min_score is None else min_score)
+    return present
+
+
+def left_hands(side: Side, count: int) -> np.ndarray:
     """Which of `count` hands are left ones."""
     sides = np.asarray(side)
     if side is None or sides.shape not in ((), (count,)) or not np.isin(sides, ["left", "right"]).all():
         got = "none" if side is None else repr(side) if sides.ndim == 0 else "other values"
         raise InputError(f"a hand model needs the side, 'left' or 'right', once or for each hand; got {got}")
     return np.broadcast_to(sides == "left", (count,))
+
+
+def refuse_fractions(batch: Batch) -> None:
+    """For a batch in which nobody could be lifted: say so if the reason is that its points are not pixels."""
+    present = present_points(batch.pixels, batch.scores, batch.thresholds.seen)
+    if present.any() and (reach := np.abs(batch.pixels[present]).max()) < MIN_PIXEL:
+        raise InputError(
+            f"the points reach only {reach:.2g}, like fractions of the image; "
+            "expected pixels, so multiply x by the width and y by the height"
+        )
+
+
+def check_finite(output: np.ndarray) -> np.ndarray:
+    """The network's inputs are always small, so anything else is the fault of its arithmetic."""
+    if not np.vdot(output, output) < np.inf:  # quicker than isfinite, and false for NaN too
+        raise CheckError("the network overflowed on this input; compile it with --precision fp32")
+    return output
+
+
+def _scores_of(points: np.ndarray, scores: ArrayLike | None) -> np.ndarray | None:
+    if scores is None:
+        return None
+    array = numbers(scores, "scores", None)
+    if array.shape != points.shape[:-1]:
+        raise InputError(f"scores has shape {array.shape}; expected {points.shape[:-1]}")
+    return array
+
+
+def _as_float32(scores: np.ndarray) -> np.ndarray:
+    """Every interface compares scores in float32, so that one of exactly 0.3 is on the same side in all."""
+    return numbers(scores, "scores", np.float32)

@@ -1,27 +1,42 @@
-"""From a detector's pixels to the network's input, and from its output back to the camera's axes.
+"""All of `lift` but the network: `prepare` goes from pixels to its input, and `finish` from its output to poses.
 
-The functions that take `xp` run on NumPy arrays or, for training, on torch tensors.
+Both are written in `Operations`, with no branch on data. So the same lines run on NumPy, train on torch, and are
+traced into the lift graph and into the CPU's and the GPU's code. cpp/src/camera.cpp follows them step by step.
 """
 
-import math
+from collections.abc import Sequence
 from types import ModuleType
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 from msgspec import Struct
 
 from graformer_deploy.errors import InputError
+from graformer_deploy.pose.lens import Lens, undistort
+from graformer_deploy.pose.operations import Array, ArrayOperations, Operations
 from graformer_deploy.pose.skeleton import Skeleton
 
-Array = Any  # np.ndarray or torch.Tensor
-
 MIN_SCORE = 0.3
+"""From this score a point counts as seen."""
+MIN_GUESS_SCORE = 0.05
+"""Above this score, a point that was not seen may still be used as a guess."""
+MAX_MISFIT = 0.15
+"""A person is not valid if their pose, projected back, misses their joints by more than this share of their size."""
+MAX_PIXEL = 1e6
 MAX_INPUT = 20.0
 """No normalised coordinate is this large, and pixels nearly always are."""
 
 _TINY = 1e-30
+_HIGH_SENTINEL = 9999.0
+_MAX_RAY = 1e3  # on the plane z = 1
 _MIN_DEPTH = 0.05  # a point more than 87 degrees from a person's centre is no part of that person
-_MIN_RADIUS = 1e-7  # radians, or pixels with no camera: below this the joints are one point
+_MIN_RADIUS = 1e-7  # radians: below this the joints are one point
+_MIN_RADIUS_PX = 1.0  # fractions of the image, given in place of pixels, stay below this
+_MIN_SEEN = 3  # any pose fits two joints
+_WHOLE = 0.99  # of a joint's weight in the layout
+_FRAME_SHARE = 0.98  # some detectors pin what is out of view to the frame's edge
+# How far a guess may be from the nearest seen joint above it, in the person's radii: this much, and more for each bone.
+_REACH, _REACH_PER_BONE = 1.0, 0.6
 
 
 class Normalisation(Struct, frozen=True, forbid_unknown_fields=True):
@@ -44,8 +59,259 @@ class Normalisation(Struct, frozen=True, forbid_unknown_fields=True):
         if not (0 < self.radius <= 10 and 0 < self.fov_deg < 180 and 0 < self.min_joint_share <= 1):
             raise InputError(f"expected a radius in (0, 10], a view in (0, 180) and a share in (0, 1]; got {self}")
 
-    def default_focal_px(self, image_size: np.ndarray) -> np.ndarray:
-        return image_size.max(axis=-1) / (2 * math.tan(math.radians(self.fov_deg) / 2))
+
+class Points(NamedTuple):
+    """A detector's output, in pixels."""
+
+    x: Array
+    y: Array
+    score: Array
+
+
+class Thresholds(NamedTuple):
+    """A point is seen from one score, and a guess above the other. If they are equal there are no guesses."""
+
+    seen: Array
+    guess: Array
+
+
+class Joints(NamedTuple):
+    """Each joint's place, and how much of its weight in the layout was present. With none, it is at (0, 0)."""
+
+    x: Array
+    y: Array
+    weight: Array
+
+
+class Turn(NamedTuple):
+    """The pan, and then the tilt, that point a camera at a person."""
+
+    cos_pan: Array
+    sin_pan: Array
+    cos_tilt: Array
+    sin_tilt: Array
+
+    @classmethod
+    def towards(cls, x: Array, y: Array, xp: Operations) -> "Turn":
+        """Onto the ray (x, y, 1)."""
+        flat = xp.sqrt(1 + x * x)
+        length = xp.sqrt(1 + x * x + y * y)
+        return cls(1 / flat, x / flat, flat / length, y / length)
+
+    def apply(self, x: Array, y: Array, z: Array) -> tuple[Array, Array, Array]:
+        """From the real camera's axes to the turned camera's."""
+        right = x * self.cos_pan - z * self.sin_pan
+        ahead = x * self.sin_pan + z * self.cos_pan
+        return right, y * self.cos_tilt - ahead * self.sin_tilt, y * self.sin_tilt + ahead * self.cos_tilt
+
+    def undo(self, x: Array, y: Array, z: Array) -> tuple[Array, Array, Array]:
+        down = y * self.cos_tilt + z * self.sin_tilt
+        ahead = z * self.cos_tilt - y * self.sin_tilt
+        return x * self.cos_pan + ahead * self.sin_pan, down, ahead * self.cos_pan - x * self.sin_pan
+
+
+class Prepared(NamedTuple):
+    """The network's input, and what `finish` needs afterwards."""
+
+    input_x: Array
+    input_y: Array
+    turn: Turn
+    mirror: Array  # -1 for a left hand, else 1
+    usable: Array  # whether there was enough of the person to lift
+    joints: Joints  # on the real camera's plane z = 1
+    seen: Array
+    has_camera: Array
+
+
+class Finished(NamedTuple):
+    """Poses and roots are x, y and z in the real camera's axes, and NaN for a person who is not valid."""
+
+    pose: tuple[Array, ...]
+    root: tuple[Array, ...]
+    valid: Array
+    seen: Array
+    misfit: Array
+
+
+def prepare(
+    points: Points,
+    weights: Array,
+    lens: Lens,
+    left: Array,
+    thresholds: Thresholds,
+    skeleton: Skeleton,
+    norm: Normalisation,
+    xp: Operations,
+) -> Prepared:
+    """From pixels to the network's input, which is finite and small whatever the pixels are.
+
+    `weights` (K, J) is the layout. `left` is a mask of the left hands, which the model sees mirrored.
+    """
+    has_camera = ~(lens.fx == 0)
+    x, y, has_ray = _rays(points, lens, has_camera, xp)
+    is_seen = has_ray & (points.score >= thresholds.seen)
+    is_guess = has_ray & ~is_seen & (points.score > thresholds.guess) & _in_frame(points, lens, has_camera)
+
+    joints = gather(x, y, is_seen, weights, xp)
+    # Any of the face's points places the head, but half of a pair does not place the joint between them.
+    seen = joints.weight > xp.per_joint([0.0 if name == "head" else _WHOLE for name in skeleton.joint_names])
+
+    def add_guesses(*seen_joints: Array) -> Joints:
+        return _within_reach(gather(x, y, is_seen | is_guess, weights, xp), Joints(*seen_joints), skeleton, xp)
+
+    joints = Joints(*xp.only_if(xp.total(xp.number(is_guess)) > 0, add_guesses, joints))
+    found = joints.weight > 0
+
+    # With no camera there is no telling where a person is, so they are put on its axis.
+    centre_x, centre_y, _ = _centre_and_spread(joints.x, joints.y, _shares(found, xp), xp)
+    off_axis = xp.number(~has_camera)
+    joints = Joints(joints.x - off_axis * centre_x, joints.y - off_axis * centre_y, joints.weight)
+
+    mirror = 1 - 2 * xp.number(left)
+    input_x, input_y, turn, usable, radius = normalise(joints.x * mirror, joints.y, found, skeleton, norm, xp)
+    usable = usable & (radius * xp.where(has_camera, lens.fx, MAX_PIXEL) > _MIN_RADIUS_PX)
+    usable = usable & (xp.total(xp.number(seen)) >= min(_MIN_SEEN, skeleton.joints))
+    return Prepared(input_x, input_y, turn, mirror, usable, joints, seen, has_camera)
+
+
+def finish(prepared: Prepared, output: Sequence[Array], max_misfit: Array, xp: Operations) -> Finished:
+    """From the network's x, y and z to the real camera's axes, with each pose checked against its points."""
+    x, y, z = prepared.turn.undo(*output)
+    pose = (x * prepared.mirror, y, z)
+    root, misfit = fit(pose, prepared.joints, prepared.seen, xp)
+    valid = prepared.usable & (misfit <= max_misfit)
+    return Finished(
+        pose=tuple(xp.where(valid, axis, np.nan) for axis in pose),
+        root=tuple(xp.where(valid & prepared.has_camera, axis, np.nan) for axis in root),
+        valid=valid,
+        seen=prepared.seen,
+        misfit=xp.where(prepared.usable, misfit, np.nan),
+    )
+
+
+def is_point(x: Array, y: Array) -> Array:
+    """False for the ways to write a point that was not found: NaN, (0, 0), (-1, -1), (9999, 9999) and their like."""
+    sentinel = (x == y) & ((x <= 0) | (x >= _HIGH_SENTINEL))
+    return (abs(x) < MAX_PIXEL) & (abs(y) < MAX_PIXEL) & ~sentinel
+
+
+def gather(x: Array, y: Array, present: Array, weights: Array, xp: Operations) -> Joints:
+    """Each joint as the weighted mean of its points that are present."""
+    weight = xp.mix(xp.number(present), weights)
+    total_x, total_y = (xp.mix(xp.where(present, axis, 0.0), weights) for axis in (x, y))
+    return Joints(total_x / (weight + _TINY), total_y / (weight + _TINY), weight)
+
+
+def normalise(
+    x: Array, y: Array, found: Array, skeleton: Skeleton, norm: Normalisation, xp: Operations
+) -> tuple[Array, Array, Turn, Array, Array]:
+    """Turn a camera to each person, whose joints are on the plane z = 1, and bring them to the model's size.
+
+    Returns the network's x and y, the turn, whether enough joints were found, and the person's radius in radians.
+    """
+    shares = _shares(found, xp)
+    turn = Turn.towards(xp.total(shares * x), xp.total(shares * y), xp)
+    right, down, ahead = turn.apply(x, y, 1.0)
+    depth = xp.at_least(ahead, _MIN_DEPTH)
+    x, y = right / depth, down / depth
+
+    centre_x, centre_y, spread = _centre_and_spread(x, y, shares, xp)
+    radius = xp.sqrt(spread)
+    enough = (xp.total(xp.number(found)) >= norm.min_joint_share * skeleton.joints) & (radius > _MIN_RADIUS)
+    scale = xp.number(enough) * norm.radius / xp.at_least(radius, _MIN_RADIUS)
+    x, y = _fill_gaps([(x - centre_x) * scale, (y - centre_y) * scale], found, skeleton, xp)
+    return x + norm.centre[0], y + norm.centre[1], turn, enough, radius
+
+
+def fit(pose: Sequence[Array], joints: Joints, seen: Array, xp: Operations) -> tuple[tuple[Array, ...], Array]:
+    """The root's place that best puts a pose on the rays through its seen joints, and the misfit that remains.
+
+    The misfit is the root mean square distance from the projected pose to those joints, over their radius.
+    """
+    x, y, z = pose
+    shares = _shares(seen, xp)
+    centre_x, centre_y, spread = _centre_and_spread(joints.x, joints.y, shares, xp)
+    # Each joint asks that: its ray * the root's depth - the root's x or y = its offset. This is least squares.
+    offset_x, offset_y = x - joints.x * z, y - joints.y * z
+    agreement = (joints.x - centre_x) * offset_x + (joints.y - centre_y) * offset_y
+    root_z = xp.total(shares * agreement) / (spread + _TINY)
+    root_x = centre_x * root_z - xp.total(shares * offset_x)
+    root_y = centre_y * root_z - xp.total(shares * offset_y)
+
+    depth = xp.at_least(z + root_z, 1e-6)  # a joint behind the camera misses by far
+    miss_x, miss_y = (x + root_x) / depth - joints.x, (y + root_y) / depth - joints.y
+    misfit = xp.sqrt(xp.total(shares * (miss_x * miss_x + miss_y * miss_y)) / (spread + _TINY))
+    return (root_x, root_y, root_z), misfit
+
+
+def _rays(points: Points, lens: Lens, has_camera: Array, xp: Operations) -> tuple[Array, Array, Array]:
+    """Pixels as points on the plane z = 1, and a mask of the real ones. With no camera they are seen from far away."""
+    x = xp.where(has_camera, (points.x - lens.cx) / lens.fx, points.x / MAX_PIXEL)
+    y = xp.where(has_camera, (points.y - lens.cy) / lens.fy, points.y / MAX_PIXEL)
+
+    def straighten(x: Array, y: Array, real: Array) -> tuple[Array, Array, Array]:
+        x, y, solved = undistort(x, y, lens, xp)
+        return x, y, real & solved
+
+    x, y, real = xp.only_if(lens.distorts, straighten, (x, y, is_point(points.x, points.y)))
+    # A graph or a GPU may be given any numbers for a camera, and has no way to refuse them.
+    return x, y, real & (abs(x) + abs(y) < _MAX_RAY) & (lens.fx >= 0) & (lens.fy >= 0)
+
+
+def _in_frame(points: Points, lens: Lens, has_camera: Array) -> Array:
+    """The lift graph is not told the image's size, so the frame is taken to be centred on the principal point."""
+    across = abs(points.x - lens.cx) < _FRAME_SHARE * lens.cx
+    down = abs(points.y - lens.cy) < _FRAME_SHARE * lens.cy
+    return (points.x > 0) & (points.y > 0) & ((across & down) | ~has_camera)
+
+
+def _within_reach(guessed: Joints, seen: Joints, skeleton: Skeleton, xp: Operations) -> Joints:
+    """The joints with their guesses, except where a guess is further from what was seen than bones could reach."""
+    found = seen.weight > 0
+    centre_x, centre_y, spread = _centre_and_spread(seen.x, seen.y, _shares(found, xp), xp)
+    levels = xp.per_joint([depth + 1.0 for depth in _depths(skeleton)])  # the centre, above the root, is level 0
+    anchor_x, anchor_y, anchor_level = _fill_gaps([seen.x - centre_x, seen.y - centre_y, levels], found, skeleton, xp)
+    step_x, step_y = guessed.x - centre_x - anchor_x, guessed.y - centre_y - anchor_y
+    reach = _REACH + _REACH_PER_BONE * (levels - anchor_level)
+    near = step_x * step_x + step_y * step_y < reach * reach * spread
+    return Joints(*(xp.where(near, with_guess, without) for with_guess, without in zip(guessed, seen, strict=True)))
+
+
+def _fill_gaps(values: list[Array], found: Array, skeleton: Skeleton, xp: Operations) -> list[Array]:
+    """Give each missing joint the values of the nearest found joint on its way to the root, or 0 if there is none."""
+    gap = xp.number(~found)
+    values = [xp.where(found, value, 0.0) for value in values]
+    parents = dict(skeleton.bones)
+    ancestors = [parents.get(joint, 0) for joint in range(skeleton.joints)]
+    for _ in range(max(_depths(skeleton)).bit_length()):  # each round looks twice as far up
+        values = [value + gap * xp.take(value, ancestors) for value in values]
+        gap = gap * xp.take(gap, ancestors)
+        ancestors = [ancestors[ancestor] for ancestor in ancestors]
+    return values
+
+
+def _depths(skeleton: Skeleton) -> list[int]:
+    """How many bones lie between each joint and the root."""
+    depths = [0] * skeleton.joints
+    for joint, parent in skeleton.bones:
+        depths[joint] = depths[parent] + 1
+    return depths
+
+
+def _shares(mask: Array, xp: Operations) -> Array:
+    """Weights that take the mean over the joints of a mask."""
+    ones = xp.number(mask)
+    return ones / xp.at_least(xp.total(ones), 1.0)
+
+
+def _centre_and_spread(x: Array, y: Array, shares: Array, xp: Operations) -> tuple[Array, Array, Array]:
+    """The joints' centre, and their mean square distance from it."""
+    centre_x, centre_y = xp.total(shares * x), xp.total(shares * y)
+    x, y = x - centre_x, y - centre_y
+    return centre_x, centre_y, xp.total(shares * (x * x + y * y))
+
+
+# The same steps on whole (B, J, 2) arrays, NumPy's or torch's, for training and scoring.
 
 
 class View(NamedTuple):
@@ -55,60 +321,29 @@ class View(NamedTuple):
     rotation: Array  # (B, 3, 3), from the real camera's axes to the facing camera's; `poses @ rotation` turns back
     valid: Array  # (B,), whether enough joints were found
 
+    @classmethod
+    def of(cls, x: Array, y: Array, turn: Turn, mirror: Array, valid: Array, library: ModuleType = np) -> "View":
+        zero = library.zeros_like(turn.cos_pan)
+        axes = [(zero + mirror, zero, zero), (zero, zero + 1, zero), (zero, zero, zero + 1)]
+        columns = [library.hstack(turn.apply(*axis)) for axis in axes]
+        return cls(library.stack([x, y], -1), library.stack(columns, -1), valid[:, 0])
+
+
+def gather_joints(points: Array, present: Array, matrix: Array, library: ModuleType = np) -> tuple[Array, Array]:
+    """`gather` for points (B, K, 2) and a (J, K) matrix: the joints (B, J, 2), and which were found (B, J)."""
+    xp = ArrayOperations(library, matrix)
+    joints = gather(points[..., 0], points[..., 1], present, matrix.T, xp)
+    return library.stack([joints.x, joints.y], -1), joints.weight > 0
+
+
+def face(joints: Array, found: Array, skeleton: Skeleton, norm: Normalisation, library: ModuleType = np) -> View:
+    """`normalise` for joints (B, J, 2) on the plane z = 1."""
+    xp = ArrayOperations(library, joints)
+    x, y, turn, enough, _ = normalise(joints[..., 0], joints[..., 1], found, skeleton, norm, xp)
+    return View.of(x, y, turn, 1.0, enough, library)
+
 
 def whole_image(pixels: np.ndarray, image_size: np.ndarray) -> np.ndarray:
     """The official normalisation: x spans -1 to 1 and y keeps the aspect. `image_size` is (2,) or (B, 2)."""
     size = np.reshape(image_size, (-1, 1, 2))
     return ((2 * pixels - size) / size[..., :1]).astype(np.float32)
-
-
-def gather_joints(points: Array, present: Array, matrix: Array, xp: ModuleType = np) -> tuple[Array, Array]:
-    """Each joint (B, J, 2) as the weighted mean of its points that are present, and whether it has any (B, J)."""
-    weight = (present * xp.ones_like(points[..., 0])) @ matrix.T
-    total = matrix @ xp.where(present[..., None], points, 0.0)
-    return total / (weight[..., None] + _TINY), weight > 0
-
-
-def face(joints: Array, found: Array, skeleton: Skeleton, norm: Normalisation, xp: ModuleType = np) -> View:
-    """Turn a camera to each person and bring them to the model's size.
-
-    `joints` (B, J, 2) are on the plane z = 1: pixels less the image's centre, over the focal length.
-    """
-    count = found.sum(axis=1)
-    share = (found * xp.ones_like(joints[..., 0]) / (count + _TINY)[:, None])[:, None]  # (B, 1, J)
-    rotation = _look_at((share @ joints)[:, 0], xp)
-    rays = joints @ rotation[:, :, :2].swapaxes(1, 2) + rotation[:, None, :, 2]
-    points = rays[..., :2] / xp.clip(rays[..., 2:], _MIN_DEPTH, None)
-    points = points - share @ points
-    radius = xp.sqrt((share @ (points * points)).sum(axis=2))  # (B, 1)
-    valid = (count >= norm.min_joint_share * skeleton.joints) & (radius[:, 0] > _MIN_RADIUS)
-    inputs = points * (norm.radius / xp.clip(radius, _MIN_RADIUS, None))[..., None]
-    inputs = xp.where((found & valid[:, None])[..., None], inputs, 0.0)
-    if not found.all():
-        for joint, parent in skeleton.bones:
-            inputs[:, joint] = xp.where(found[:, joint, None], inputs[:, joint], inputs[:, parent])
-    for axis, place in enumerate(norm.centre):
-        inputs[..., axis] += place
-    return View(inputs, rotation, valid)
-
-
-def _look_at(centre: Array, xp: ModuleType) -> Array:
-    """The rotations (B, 3, 3) that pan and then tilt the camera onto the rays (x, y, 1)."""
-    x, y = centre[:, 0], centre[:, 1]
-    flat = xp.sqrt(1 + x * x)
-    length = xp.sqrt(1 + x * x + y * y)
-    cos_pan, sin_pan, cos_tilt, sin_tilt = 1 / flat, x / flat, flat / length, y / length
-    right = [cos_pan, xp.zeros_like(x), -sin_pan]
-    down = [-sin_tilt * sin_pan, cos_tilt, -sin_tilt * cos_pan]
-    forward = [cos_tilt * sin_pan, sin_tilt, cos_tilt * cos_pan]
-    return xp.stack([*right, *down, *forward], axis=1).reshape(-1, 3, 3)
-
-
-def locate_roots(poses: np.ndarray, joints: np.ndarray, found: np.ndarray) -> np.ndarray:
-    """The shifts (B, 3) that best put poses (B, J, 3) on the rays through `joints`, which are on the plane z = 1."""
-    share = (found / np.maximum(found.sum(axis=1, keepdims=True), 1))[:, None]
-    offsets = poses[..., :2] - joints * poses[..., 2:]  # each joint asks: joints * depth - shift = offsets
-    centre, mean_offset = share @ joints, share @ offsets
-    spread = joints - centre
-    depth = (share @ (spread * offsets)).sum(axis=2) / ((share @ (spread * spread)).sum(axis=2) + _TINY)
-    return np.column_stack([centre[:, 0] * depth - mean_offset[:, 0], depth]).astype(np.float32)
