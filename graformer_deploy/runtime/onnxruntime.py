@@ -1,14 +1,11 @@
 """ONNX Runtime on the CPU."""
 
-import os
-from concurrent.futures import ThreadPoolExecutor
-from functools import cache
-
 import numpy as np
 import onnxruntime
 
 from graformer_deploy.bundle.directory import Bundle
 from graformer_deploy.bundle.manifest import INPUT_NAME, Artifact
+from graformer_deploy.runtime.threads import share_out
 from graformer_deploy.system.processor import has_vnni, usable_cores
 
 # Poses at a time. INT8 weights fit in a core's cache beside a few poses; FP32 ones do not, so more share each read.
@@ -38,29 +35,12 @@ class OnnxRunner:
         if count <= chunk:
             return self._session.run(None, {INPUT_NAME: inputs})[0]
         poses = np.empty((*inputs.shape[:2], 3), np.float32)
-        starts = range(0, count, chunk)
-        queue = iter(starts)
 
-        def work() -> None:
-            for start in queue:
-                poses[start : start + chunk] = self._session.run(None, {INPUT_NAME: inputs[start : start + chunk]})[0]
+        def work(start: int, stop: int) -> None:
+            poses[start:stop] = self._session.run(None, {INPUT_NAME: inputs[start:stop]})[0]
 
-        helpers = [_pool(os.getpid()).submit(work) for _ in range(min(self._threads, len(starts)) - 1)]
-        try:
-            work()
-        finally:
-            for _ in queue:  # after an interrupt, leave the helpers nothing to do
-                pass
-        for helper in helpers:
-            if not helper.cancel():
-                helper.result()
+        share_out(work, count, chunk, self._threads)
         return poses
-
-
-@cache
-def _pool(pid: int) -> ThreadPoolExecutor:
-    """One for each process, since a fork copies no threads."""
-    return ThreadPoolExecutor(usable_cores(), "graformer")
 
 
 def open_runner(bundle: Bundle, artifact: Artifact, threads: int | None) -> OnnxRunner:

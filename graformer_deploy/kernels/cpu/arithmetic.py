@@ -10,17 +10,20 @@ from graformer_deploy.kernels.cpu.processors import Processor
 from graformer_deploy.kernels.cpu.vectors import ROUNDER, VectorEmitter
 from graformer_deploy.kernels.emit import FLOAT, HALF, INT8, INT16, INT32
 
+SMALLEST_PEAK = 1e-20
+"""The least that a row's largest magnitude is taken to be, so that a row of zeros is not divided by zero."""
+
 
 @dataclass(frozen=True)
-class Float32:
-    """The plain way. The others change parts of it."""
+class Arithmetic:
+    """By default, one floating-point multiplication in each lane."""
 
-    name: ClassVar[str] = "FP32"
-    dtype: ClassVar[np.dtype] = np.dtype("<f4")
+    name: ClassVar[str]
+    dtype: ClassVar[np.dtype]
     """Of the stored operands."""
     group: ClassVar[int] = 1
     """How many neighbouring inputs one step multiplies, in each lane."""
-    lane: ClassVar[ir.Type] = FLOAT
+    lane: ClassVar[ir.Type]
     """What holds a group of operands, and a sum."""
     run: ClassVar[int | None] = None
     """How many steps are summed by themselves before they join the total; None for all."""
@@ -43,7 +46,14 @@ class Float32:
 
 
 @dataclass(frozen=True)
-class Scaled(Float32):
+class Float32(Arithmetic):
+    name = "FP32"
+    dtype = np.dtype("<f4")
+    lane = FLOAT
+
+
+@dataclass(frozen=True)
+class Scaled(Arithmetic):
     """Narrow operands. Each output's weights have a scale, and so does each joint's input, found at run time."""
 
     def input_levels(self, inputs: int) -> float:
@@ -157,3 +167,8 @@ class Float16(Scaled):
     def as_floats(self, code: VectorEmitter, total: ir.Value) -> list[ir.Value]:
         halves = (range(first, first + code.lanes) for first in (0, code.lanes))
         return [code.fpext(code.shuffle(total, total, lanes), code.floats) for lanes in halves]
+
+
+def fastest_narrow(processor: Processor) -> Scaled:
+    """The processor's fastest arithmetic with 16-bit operands."""
+    return Float16() if processor.instructions == "neon" else Int16()

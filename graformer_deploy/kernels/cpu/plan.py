@@ -1,11 +1,15 @@
 """Which arithmetic each product of a model gets, and what that does to its poses."""
 
+import copy
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
+import torch
+from torch import Tensor
 
-from graformer_deploy.kernels.cpu.arithmetic import Float32, Int8
-from graformer_deploy.model.folded import FoldedGraFormer
+from graformer_deploy.kernels.cpu.arithmetic import SMALLEST_PEAK, Arithmetic, Int8, Scaled
+from graformer_deploy.model.folded import FoldedGraFormer, Product
 
 
 @dataclass(frozen=True)
@@ -13,11 +17,11 @@ class Plan:
     """How the blocks' products by weights are computed. All else, the two end layers included, is FP32."""
 
     model: FoldedGraFormer
-    arithmetic: Float32
+    arithmetic: Arithmetic
     int8_scales: dict[str, np.ndarray] = field(default_factory=dict)
     """The products that are 8-bit instead, by name, with the scale of each output's weights."""
 
-    def arithmetic_of(self, product: str) -> Float32:
+    def arithmetic_of(self, product: str) -> Arithmetic:
         return Int8(never_negative=product.endswith(".down")) if product in self.int8_scales else self.arithmetic
 
     @property
@@ -26,3 +30,33 @@ class Plan:
         if 0 < int8 < total:
             return f"{Int8.name} in {int8} of {total} products, else {self.arithmetic.name}"
         return Int8.name if int8 else self.arithmetic.name
+
+    def simulate(self, inputs: np.ndarray) -> np.ndarray:
+        """The poses that the kernel gives for inputs (N, J, 2), for where its code cannot run."""
+        model = copy.deepcopy(self.model)
+        for name, product in model.products().items():
+            if isinstance(arithmetic := self.arithmetic_of(name), Scaled):
+                weights, scales = arithmetic.round_weights(product.weight.numpy(), self.int8_scales.get(name))
+                product.weight = torch.tensor(weights, dtype=torch.float32)
+                product.forward = partial(_rounded_product, product, arithmetic, torch.tensor(scales))  # type: ignore[method-assign]
+        return model.run(inputs)
+
+
+def _rounded_product(product: Product, arithmetic: Scaled, weight_scales: Tensor, x: Tensor) -> Tensor:
+    row_scales = x.abs().amax(dim=1, keepdim=True).clamp(min=SMALLEST_PEAK) / arithmetic.input_levels(x.shape[1])
+    if arithmetic.run is None:
+        sums = (x / row_scales).round() @ product.weight
+    else:
+        sums = _half_sums((x / row_scales).half(), product.weight.half(), arithmetic.run)
+    return sums * row_scales * weight_scales + product.bias
+
+
+def _half_sums(x: Tensor, weights: Tensor, run: int) -> Tensor:
+    """`x @ weights`, rounded to FP16 after every step of each run, and again as each run joins the total."""
+    total = x.new_zeros(len(x), weights.shape[1])
+    for columns, rows in zip(x.split(run, dim=1), weights.split(run), strict=True):
+        part = torch.zeros_like(total)
+        for column, row in zip(columns.T, rows, strict=True):
+            part.addcmul_(column[:, None], row)
+        total += part
+    return total

@@ -14,9 +14,10 @@ class Processor:
     features: str
     """What the code uses beyond that. `system.processor` checks for all of it before any runs."""
     vector_bytes: int
-    registers: int
     tile: tuple[int, int]
     """The most rows and vectors of a product that stay in registers, beside a row of its right operand."""
+    dot_products: bool = False
+    """Whether it sums 8-bit products exactly. AVX2's saturate, and the way around that is no faster than 16 bits."""
     lane_operands: bool = False
     """Whether a multiplication can take one lane of a register, so that one load serves several steps."""
 
@@ -29,11 +30,12 @@ class Processor:
 _X86, _ARM = "x86_64-unknown-linux-gnu", "aarch64-unknown-linux-gnu"
 _AVX2 = "+avx2,+fma,-slow-unaligned-mem-16,-slow-unaligned-mem-32"
 _AVX512 = f"{_AVX2},+avx512f,+avx512bw,+avx512dq,+avx512vl,+avx512vnni,+fast-dpwssd"
+_NEON = "+dotprod,+fullfp16"
 
 PROCESSORS: dict[Instructions, Processor] = {
-    "avx512": Processor("avx512", _X86, "x86-64", _AVX512, vector_bytes=64, registers=32, tile=(9, 3)),
-    "avx2": Processor("avx2", _X86, "x86-64", _AVX2, vector_bytes=32, registers=16, tile=(6, 2)),
+    "avx512": Processor("avx512", _X86, "x86-64", _AVX512, vector_bytes=64, tile=(9, 3), dot_products=True),
+    "avx2": Processor("avx2", _X86, "x86-64", _AVX2, vector_bytes=32, tile=(6, 2)),
     "neon": Processor(
-        "neon", _ARM, "generic", "+dotprod,+fullfp16", vector_bytes=16, registers=32, tile=(4, 4), lane_operands=True
+        "neon", _ARM, "generic", _NEON, vector_bytes=16, tile=(4, 4), dot_products=True, lane_operands=True
     ),
 }

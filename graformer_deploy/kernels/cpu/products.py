@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from llvmlite import ir
 
-from graformer_deploy.kernels.cpu.arithmetic import Float32
+from graformer_deploy.kernels.cpu.arithmetic import Arithmetic, Float32
 from graformer_deploy.kernels.cpu.processors import Processor
 from graformer_deploy.kernels.cpu.vectors import Index, Matrix, VectorEmitter, routine
 from graformer_deploy.kernels.emit import INT32, VOID
@@ -33,7 +33,7 @@ class Ending:
         code.write(value, out, row, column)
 
 
-def pack_weights(weights: np.ndarray, arithmetic: Float32, processor: Processor) -> np.ndarray:
+def pack_weights(weights: np.ndarray, arithmetic: Arithmetic, processor: Processor) -> np.ndarray:
     """(inputs, outputs) weights in the order that `apply_weights` reads them: a panel for each tile's columns."""
     lanes, (inputs, outputs) = arithmetic.lanes(processor), weights.shape
     spans = _even_spans(outputs // lanes, arithmetic.tile(processor)[1])
@@ -45,7 +45,7 @@ def pack_weights(weights: np.ndarray, arithmetic: Float32, processor: Processor)
 @routine
 def apply_weights(
     code: VectorEmitter,
-    arithmetic: Float32,
+    arithmetic: Arithmetic,
     x: Matrix,
     weights: Matrix,
     row_scales: Matrix | None,
@@ -85,7 +85,7 @@ def _even_spans(total: int, most: int) -> list[tuple[int, int]]:
 
 def _multiply(
     code: VectorEmitter,
-    arithmetic: Float32,
+    arithmetic: Arithmetic,
     left: Matrix,
     right: Matrix,
     first_sums: Matrix | None,
@@ -132,7 +132,7 @@ class _Tile:
     """A few rows of the left operand times a few vectors' columns of the right one."""
 
     code: VectorEmitter
-    arithmetic: Float32
+    arithmetic: Arithmetic
     left: Matrix
     right: Matrix
     to_fetch: Matrix | None

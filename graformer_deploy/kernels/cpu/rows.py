@@ -2,12 +2,10 @@
 
 from llvmlite import ir
 
-from graformer_deploy.kernels.cpu.arithmetic import Scaled
+from graformer_deploy.kernels.cpu.arithmetic import SMALLEST_PEAK, Scaled
 from graformer_deploy.kernels.cpu.products import Ending
 from graformer_deploy.kernels.cpu.vectors import Matrix, Operation, VectorEmitter, routine
 from graformer_deploy.model.network import NORM_EPSILON
-
-_SMALLEST_PEAK = 1e-30  # so that a row of zeros is not divided by zero
 
 
 @routine
@@ -43,7 +41,7 @@ def narrow(code: VectorEmitter, arithmetic: Scaled, x: Matrix, factors: Matrix, 
     levels = arithmetic.input_levels(x.columns)
     for first, rows in code.each_run(x.rows, code.lanes):
         peaks = _fold_rows(code, code.part(x, first, rows=rows), code.larger_magnitude, code.larger)
-        peaks = code.larger(peaks, code.number(_SMALLEST_PEAK))
+        peaks = code.larger(peaks, code.number(SMALLEST_PEAK))
         code.write(code.fmul(peaks, code.number(1 / levels)), factors, 0, first)
         code.write(code.fdiv(code.number(levels), peaks), factors, 1, first)
     with code.loop(x.rows) as row:

@@ -7,7 +7,7 @@ import numpy as np
 from llvmlite import ir
 
 from graformer_deploy.kernels.cpu import attention, rows
-from graformer_deploy.kernels.cpu.arithmetic import Float32, Scaled
+from graformer_deploy.kernels.cpu.arithmetic import Arithmetic, Float32, Scaled
 from graformer_deploy.kernels.cpu.link import ALIGNMENT
 from graformer_deploy.kernels.cpu.plan import Plan
 from graformer_deploy.kernels.cpu.products import Ending, apply_weights, multiply, pack_weights
@@ -87,7 +87,7 @@ class CpuTiles:
         return mixed
 
     def _multiply_then_mix(
-        self, x: Matrix, layer: Convolution, arithmetic: Float32, ending: Ending, out: Matrix
+        self, x: Matrix, layer: Convolution, arithmetic: Arithmetic, ending: Ending, out: Matrix
     ) -> None:
         """The cheaper order where a layer has few inputs or few outputs. None of those ends in a ReLU."""
         assert layer.mixes is not None and not ending.relu
@@ -115,7 +115,7 @@ class CpuTiles:
         x: Matrix,
         weights: np.ndarray,
         bias: np.ndarray | None,
-        arithmetic: Float32,
+        arithmetic: Arithmetic,
         scales: np.ndarray | None,
         ending: Ending,
         out: Matrix,
