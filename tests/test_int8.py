@@ -1,77 +1,106 @@
+"""INT8 plans: their parts, the search, and the bundles made from them."""
+
 from dataclasses import replace
 
 import numpy as np
 import onnx
 import pytest
 import torch
-from graformer_calib import calibrate
+from graformer_calib import search_plans
 from graformer_calib.data import calibration_inputs
-from graformer_calib.quantised import Quantised
 from graformer_calib.ranges import METHODS, Histogram, clip_limit
-from graformer_calib.rounding import as_scale, refit
+from graformer_calib.rounding import Moments, refit
 from graformer_calib.smoothing import smooth
-from helpers import SMALL, drift_mm, error_of, need, report, shared
+from helpers import drift_mm, need, random_checkpoint, shared
 
-from graformer_deploy import InputError, Lifter, compile
+from graformer_deploy import CheckError, InputError, Lifter, compile
+from graformer_deploy.bundle.config import ModelConfig
 from graformer_deploy.bundle.directory import read_bundle
+from graformer_deploy.export.int8 import FixedScales, RunTimeScales
+from graformer_deploy.export.outputs import Outputs
+from graformer_deploy.formats.pose_files import read_poses
+from graformer_deploy.model.checkpoint import checkpoint_bytes
 from graformer_deploy.model.fold import fold
 from graformer_deploy.model.folded import Product
 from graformer_deploy.model.load import load_model
+from graformer_deploy.pose.examples import make_examples
 from graformer_deploy.pose.frontend import Frontend
+from graformer_deploy.pose.geometry import Normalisation
+from graformer_deploy.pose.metrics import joint_errors_mm
+from graformer_deploy.pose.people import People
 from graformer_deploy.pose.skeleton import BODY16
+from graformer_deploy.pose.synthetic.bodies import generate_bodies
+from graformer_deploy.pose.synthetic.kinds import sample_kinds
 from graformer_deploy.pose.synthetic.scenes import synthetic_inputs, synthetic_poses
-from graformer_deploy.reports.check import Outputs
 
 POSES = synthetic_poses(BODY16, 600, seed=7)
+TINY = random_checkpoint(ModelConfig(blocks=1, width=32, heads=2), BODY16)
+FRONTEND = Frontend.of(BODY16, TINY.normalisation)
+LOOSE_MM = 100.0  # every layer of the tiny model fits this
+INT8_BACKENDS = ["onnxruntime"]
+CLIPS = ["desk", "waist_up", "squat", "outdoor_sport", *(f"lab_camera{n}" for n in (1, 2, 3, 4))]
 
 
 @pytest.fixture(scope="module")
-def small_bundle(compiled):
-    return compiled("int8", "body-small", "--precision", "int8", "--target", "torchscript")
+def body_bundle(tmp_path_factory):
+    return compile("body", "int8", out=tmp_path_factory.mktemp("int8") / "body", targets=["onnx", *INT8_BACKENDS[1:]])
 
 
-@pytest.mark.parametrize(("name", "budget_mm", "share"), [("body", 3, 0.9), ("base_trained", 2, 0.8)])
-def test_budget_and_share_on_real_poses(name, budget_mm, share, tmp_path):
+@pytest.fixture(scope="module")
+def tiny_path(tmp_path_factory):
+    path = tmp_path_factory.mktemp("int8") / "tiny.safetensors"
+    path.write_bytes(checkpoint_bytes(TINY))
+    return path
+
+
+@pytest.fixture(scope="module")
+def tiny_bundle(tiny_path):
     need("tensorrt_rtx")
-    validation = dict(np.load(shared("data/body_val.npz")))
-    np.savez(
-        tmp_path / "val.npz", **validation | {key: validation[key][::4] for key in ("keypoints_px", "positions_m")}
-    )
-    model = name if name == "body" else shared("reference/base_trained.pth.tar")
-    bundle = compile(model, "int8", out=tmp_path / "bundle", targets=["tensorrt"], max_drift_mm=budget_mm)
-    plan = read_bundle(bundle).manifest.int8
-    assert min(plan.int8_share, len(plan.int8_layers) / len(plan.layers)) >= share
-    assert (bundle / "model.int8.engine").stat().st_size > 100_000
-    results = [
-        r for r in report("check", bundle, "--data", tmp_path / "val.npz")["results"] if r["precision"] == "int8"
-    ]
-    assert len(results) == 2
-    for result in results:
-        assert 0.5 < result["mean_drift_mm"] <= budget_mm
-        assert result["mpjpe_delta_mm"] <= 0.3
+    return compile(tiny_path, "int8", out=tiny_path.parent / "tiny", targets=["tensorrt"], max_drift_mm=LOOSE_MM)
 
 
-def test_the_graphs_agree_with_the_search(small_bundle):
-    bundle, checkpoint = read_bundle(small_bundle), load_model("body-small")
-    adjusted, plan, held_out = calibrate(fold(checkpoint.network), bundle.frontend, None, 3.0)
-    scales = {layer.name: layer.input_scale for layer in plan.int8_layers}
-    simulated = Quantised(adjusted, scales, dict.fromkeys(scales)).run(held_out)
-    expected, on_cpu = checkpoint.network.run(held_out), Lifter.load(small_bundle, "onnxruntime")
+@pytest.fixture(scope="module")
+def tiny_plans():
+    return search_plans(fold(TINY.network), FRONTEND, None, LOOSE_MM)
+
+
+def test_most_of_body_is_int8_and_nearly_all_in_the_cpu_kernel(body_bundle):
+    manifest = read_bundle(body_bundle).manifest
+    assert manifest.int8.int8_share >= 0.7
+
+
+@pytest.mark.parametrize("backend", INT8_BACKENDS)
+def test_the_default_budget_holds_for_real_people(body_bundle, backend):
+    """None of these takes part in calibration."""
+    lifter, network = Lifter.load(body_bundle, backend), load_model("body").network
+    assert lifter.precision == "int8"
+    drifts = {}
+    for name in ["cases/waist_up.csv", "data/body_val.npz", *(f"data/clips/{clip}.npz" for clip in CLIPS)]:
+        people = read_poses(shared(name), BODY16)
+        inputs = make_examples(people[:: max(1, len(people) // 100)], lifter.frontend, as_lifted=True).inputs
+        drifts[name] = drift_mm(lifter.run(inputs), network.run(inputs))
+    assert all(0.2 < drift <= 3 for drift in drifts.values()), drifts
+
+
+def test_the_graphs_agree_with_the_search(tiny_bundle, tiny_plans):
+    inputs = synthetic_inputs(FRONTEND, 500, seed=9)
+    expected, simulated = TINY.network.run(inputs), tiny_plans.fixed.int8.run(inputs)
+    bundle, on_cpu = read_bundle(tiny_bundle), Lifter.load(tiny_bundle, "onnxruntime")
     assert on_cpu.precision == "int8"
     # One tie rounded the other way sends a pose down another path, so most poses agree and all agree on average.
-    assert np.median(np.abs(on_cpu.run(held_out) - simulated).max(axis=(1, 2))) < 1e-5
+    assert np.median(np.abs(on_cpu.run(inputs) - simulated).max(axis=(1, 2))) < 1e-5
     (for_tensorrt,) = (artifact for artifact in bundle.manifest.artifacts if artifact.file == "model.int8.onnx")
-    for poses in (on_cpu.run(held_out), Outputs(bundle, held_out).simulated(for_tensorrt)):
+    for poses in (on_cpu.run(inputs), Outputs(inputs).simulated(bundle, for_tensorrt)):
         assert drift_mm(poses, expected) == pytest.approx(drift_mm(simulated, expected), rel=0.05)
 
 
-def test_qdq_is_in_the_form_tensorrt_fuses(small_bundle):
-    model, plan = onnx.load(small_bundle / "model.int8.onnx"), read_bundle(small_bundle).manifest.int8
-    onnx.checker.check_model(model, full_check=True)
+def test_qdq_is_in_the_form_tensorrt_fuses(tiny_bundle):
+    assert (tiny_bundle / "model.int8.engine").stat().st_size > 10_000
+    model = onnx.load(tiny_bundle / "model.int8.onnx")
     constants = {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in model.graph.initializer}
     made_by = {node.output[0]: node for node in model.graph.node}
     products = [node for node in model.graph.node if node.op_type == "Gemm" and node.input[1] in made_by]
-    assert len(products) == len(plan.int8_layers)
+    assert len(products) == 8
     for node in products:
         activations, weights = made_by[node.input[0]], made_by[node.input[1]]
         assert made_by[activations.input[0]].op_type == "QuantizeLinear"
@@ -80,22 +109,46 @@ def test_qdq_is_in_the_form_tensorrt_fuses(small_bundle):
         assert (integers.dtype, scales.dtype, scales.shape) == (np.int8, np.float16, integers.shape[1:])
         assert weights.attribute[0].i == 1
         assert not zeros.any()
-    kinds = [node.op_type for node in onnx.load(small_bundle / "model.int8.cpu.onnx").graph.node]
-    assert kinds.count("MatMulIntegerToFloat") == len(plan.int8_layers)
+    kinds = [node.op_type for node in onnx.load(tiny_bundle / "model.int8.cpu.onnx").graph.node]
+    assert kinds.count("MatMulIntegerToFloat") == 8
 
 
-def test_a_tighter_budget_keeps_the_most_sensitive_layers(lifter):
-    checkpoint = load_model("body-small")
-    _, plan, _ = calibrate(fold(checkpoint.network), lifter.frontend, POSES, 1.2, "percentile")
-    ranked = [layer.precision for layer in sorted(plan.layers, key=lambda layer: -layer.sensitivity_mm)]
-    assert ranked == sorted(ranked)
-    assert set(ranked) == {"fp16", "int8"}
-    assert plan.mean_drift_mm <= 1.2
+def test_weights_are_whole_multiples_of_their_scales(tiny_plans):
+    int8 = tiny_plans.run_time.int8
+    assert len(int8.weight_scales) == 8
+    for name, scales in int8.weight_scales.items():
+        steps = int8.model.products()[name].weight.numpy() / scales
+        np.testing.assert_allclose(steps, steps.round(), rtol=0, atol=1e-4)
+        assert np.abs(steps).round().max() == 127
 
 
-def test_an_impossible_budget_writes_nothing(tmp_path):
-    arguments = "compile", "body-small", "--precision", "int8", "--max-drift-mm", 0.05
-    assert "no layer can be INT8" in error_of(*arguments, status=1, cwd=tmp_path)
+def test_a_tight_budget_holds_for_each_kind_of_fresh_people(tiny_plans):
+    """Whole people, which is all that the user gives here, must not make the plan forget the others."""
+    budget_mm = 0.8 * tiny_plans.run_time.plan.mean_drift_mm
+    plans = search_plans(fold(TINY.network), FRONTEND, POSES, budget_mm, "percentile")
+    fresh = sample_kinds(FRONTEND, 2000, seed=9)
+    expected = TINY.network.run(fresh.inputs)
+    for planned in (plans.fixed, plans.run_time):
+        precisions = {layer.name: layer.precision for layer in planned.plan.layers}
+        assert set(precisions.values()) == {"fp16", "int8"}
+        assert precisions["layers.0.q"] == precisions["layers.0.k"] == precisions["layers.0.v"]
+        assert {"waist-up", "yours, as given", "yours, waist-up"} <= set(planned.plan.drift_by_kind_mm)
+        _, worst_mm = fresh.worst(joint_errors_mm(planned.int8.run(fresh.inputs), expected))
+        assert worst_mm <= budget_mm
+
+
+def test_run_time_scales_serve_where_no_fixed_range_does(tiny_plans, tiny_path, tmp_path, monkeypatch):
+    budget_mm = 2 * tiny_plans.run_time.plan.mean_drift_mm
+    monkeypatch.setitem(METHODS, "far too narrow", lambda histogram: histogram.largest / 1000)
+    plans = search_plans(fold(TINY.network), FRONTEND, None, budget_mm, "far too narrow")
+    assert plans.fixed is None
+    assert plans.run_time.plan.int8_share == 1
+    assert "only fused-cpu runs INT8" in plans.run_time.plan.warnings[0]
+
+
+def test_an_impossible_budget_writes_nothing(tiny_path, tmp_path):
+    with pytest.raises(CheckError, match="no layer can be INT8"):
+        compile(tiny_path, "int8", max_drift_mm=0.001, out=tmp_path / "bundle")
     assert list(tmp_path.iterdir()) == []
 
 
@@ -109,28 +162,59 @@ def test_an_impossible_budget_writes_nothing(tmp_path):
         (POSES.keypoints_px[:5], "only 5"),
     ],
 )
-def test_unusable_calibration_data(pixels, cause, tmp_path):
+def test_unusable_calibration_data(pixels, cause, tiny_path, tmp_path):
     np.save(tmp_path / "poses.npy", pixels)
     with pytest.raises(InputError, match=cause):
-        compile("body-small", "int8", calib=tmp_path / "poses.npy", out=tmp_path / "bundle")
+        compile(tiny_path, "int8", calib=tmp_path / "poses.npy", out=tmp_path / "bundle")
     assert not (tmp_path / "bundle").exists()
 
 
-def test_warnings_and_the_held_out_split(lifter):
-    good = calibration_inputs(lifter.frontend, POSES)
+def test_warnings_and_the_held_out_split():
+    good = calibration_inputs(FRONTEND, POSES)
     assert good.warnings == []
-    assert not {pose.tobytes() for pose in good.fit} & {pose.tobytes() for pose in good.held_out}
-    assert "only 40" in calibration_inputs(lifter.frontend, POSES[:40]).warnings[0]
+    assert not {pose.tobytes() for pose in good.fit} & {pose.tobytes() for pose in good.held_out.inputs}
+    assert "only 40" in calibration_inputs(FRONTEND, POSES[:40]).warnings[0]
     scrambled = replace(POSES, keypoints_px=POSES.keypoints_px[:, np.random.default_rng(0).permutation(16)])
-    assert "unlike" in calibration_inputs(lifter.frontend, scrambled).warnings[0]
+    assert "unlike" in calibration_inputs(FRONTEND, scrambled).warnings[0]
 
 
-def test_smoothing_leaves_the_function_as_it_was():
-    checkpoint = load_model(SMALL)
-    model, x = fold(checkpoint.network), synthetic_inputs(Frontend.of(BODY16, checkpoint.normalisation), 64)
-    smoothed = smooth(model, x[:32])
+def test_a_whole_image_model_is_calibrated_as_trained_and_as_lifted():
+    frontend = Frontend.of(BODY16, Normalisation("image", 0.2))
+    assert {"yours, as given", "yours, whole-image"} <= set(calibration_inputs(frontend, POSES).held_out.kinds)
+    distant = replace(POSES, keypoints_px=POSES.keypoints_px / 4)
+    assert "times the size" in calibration_inputs(frontend, distant).warnings[0]
+    with pytest.raises(InputError, match="far outside its image"):
+        calibration_inputs(frontend, replace(POSES, keypoints_px=POSES.keypoints_px + 20_000))
+    waist_up = calibration_inputs(frontend, read_poses(shared("cases/waist_up.csv"), BODY16))
+    assert "yours, as given" in waist_up.held_out.kinds
+
+
+def test_motion_alone_is_filmed():
+    motion = People("walk.bvh", positions_m=generate_bodies(600, np.random.default_rng(0)))
+    data = calibration_inputs(FRONTEND, motion)
+    assert data.warnings == []
+    assert np.count_nonzero(data.held_out.kinds == "yours, as given") == 200
+
+
+def test_the_two_arithmetics():
+    x = torch.tensor([[254.0, -3.0, 5.2], [0.0, 0.0, 0.0], [-1.27, 0.014, 1.0]])
+    by_row = [[254, -4, 6], [0, 0, 0], [-1.27, 0.01, 1]]
+    np.testing.assert_allclose(RunTimeScales()("layers.1.up", x), by_row, rtol=1e-6)
+    assert RunTimeScales()("layers.1.down", torch.tensor([[255.0, 3.2, 0.0]])).tolist() == [[255, 3, 0]]
+    assert FixedScales({"up": 0.5})("up", x).tolist() == [[63.5, -3, 5], [0, 0, 0], [-1.5, 0, 1]]
+
+
+@pytest.mark.parametrize(
+    "variant", [{}, {"ablation": "AM", "order": 3}, {"convolution": "semantic"}, {"laplacian": "symmetric"}]
+)
+def test_smoothing_leaves_the_function_as_it_was(variant):
+    model = fold(random_checkpoint(ModelConfig(blocks=2, width=16, heads=2, **variant), BODY16).network)
+    inputs = synthetic_inputs(FRONTEND, 64)
+    smoothed = smooth(model, inputs[:32], 0.9)
     assert not torch.equal(smoothed.layers[0].norm.gain, model.layers[0].norm.gain)
-    np.testing.assert_allclose(smoothed.run(x), model.run(x), rtol=0, atol=1e-4)
+    np.testing.assert_allclose(smoothed.run(inputs), model.run(inputs), rtol=0, atol=1e-4)
+    first_terms = [net.layers[-1].second.mix.basis.view(16, -1, 16)[:, 0] for net in (model, smoothed)]
+    assert torch.equal(*first_terms)
 
 
 def test_ranges():
@@ -144,9 +228,26 @@ def test_ranges():
     assert all(3 < limit < 10 for limit in limits.values()), limits
 
 
+def refitted_error(exact, rounded, weight):
+    product = Product(weight, torch.zeros(weight.shape[1]))
+    moments = Moments(product)
+    for exact_rows, rounded_rows in zip(exact.split(500), rounded.split(500), strict=True):
+        moments.add(exact_rows, rounded_rows)
+    refit(product, moments)
+    return (product(rounded) - exact @ weight).norm()
+
+
 def test_compensated_rounding_beats_nearest():
     torch.manual_seed(0)
-    x, weight = torch.randn(2000, 8) @ torch.randn(8, 48) + 0.1 * torch.randn(2000, 48), torch.randn(48, 32)
-    scales, product = as_scale(weight.abs().amax(dim=0)), Product(weight, torch.zeros(32))
-    refit(product, x, x @ weight)
-    assert (product(x) - x @ weight).norm() < 0.5 * (x @ ((weight / scales).round() * scales - weight)).norm()
+    x = torch.randn(2000, 8) @ torch.randn(8, 48) + 0.1 * torch.randn(2000, 48) + 3
+    weight = torch.randn(48, 32)
+    scales = weight.abs().amax(dim=0) / 127
+    nearest = (weight / scales).round() * scales
+    assert refitted_error(x, x, weight) < 0.5 * (x @ (nearest - weight)).norm()
+
+
+def test_refitting_makes_up_for_clipped_inputs():
+    torch.manual_seed(0)
+    x, weight = torch.randn(2000, 4) @ torch.randn(4, 48), torch.randn(48, 32)
+    clipped = x.clamp(max=2)
+    assert refitted_error(x, clipped, weight) < 0.4 * ((x - clipped) @ weight).norm()

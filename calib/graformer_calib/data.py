@@ -17,6 +17,7 @@ _FIT_POSES, _HELD_OUT_POSES = 1536, 2560
 _FIT_SEED, _HELD_OUT_SEED = 101, 102  # unlike those of the probes and of `check`
 _OWN_OF_A_KIND = 256
 _MOST_READ = 50_000
+_STRANGE = 2.5  # times the usual distance: real clips reach 2, and joints in a wrong order over 3
 _RUNS = 12  # neighbouring frames are near twins, so whole runs of them are held out
 
 
@@ -87,7 +88,7 @@ def _warnings(people: People, frontend: Frontend, generated: Sample) -> list[str
             warnings.append(f"the poses in {name} are {size:.2g} times the size that the model expects")
 
     usual_strangeness = _strangeness(generated.inputs[:256], generated.inputs[256:])
-    if _strangeness(inputs["lifted"], generated.inputs) > 2.0 * usual_strangeness:
+    if _strangeness(inputs["lifted"], generated.inputs) > _STRANGE * usual_strangeness:
         warnings.append(f"the poses in {name} are unlike those the model expects; check the layout and the camera")
     return warnings
 

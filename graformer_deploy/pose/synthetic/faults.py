@@ -9,6 +9,7 @@ from graformer_deploy.pose.layouts import LAYOUTS
 from graformer_deploy.pose.people import People
 
 _FACE = ("nose", "eye", "ear")
+_LEGS = ("knee", "ankle", "heel", "foot", "foot_index", "toe")
 _FINGERS = ("thumb", "index", "middle", "ring", "little")
 
 
@@ -59,7 +60,7 @@ def cut_off(people: People, frontend: Frontend, rng: np.random.Generator) -> Peo
 def waist_up(people: People, frontend: Frontend, rng: np.random.Generator) -> People:
     """No legs, in half the people no hips either, and now and then no wrist."""
     names = _point_names(people, frontend)
-    hidden = _among(names, "knee", "ankle") | _among(names, "hip", "pelvis") & _chance(0.5, people, rng)
+    hidden = _among(names, *_LEGS) | _among(names, "hip", "pelvis") & _chance(0.5, people, rng)
     hidden |= _among(names, "wrist") & _chance(0.2, people, rng, len(names))
     return _without(people, hidden)
 
@@ -67,7 +68,7 @@ def waist_up(people: People, frontend: Frontend, rng: np.random.Generator) -> Pe
 def head_and_shoulders(people: People, frontend: Frontend, rng: np.random.Generator) -> People:
     """As at a desk: nothing below the chest, and each elbow and wrist in half the people."""
     names = _point_names(people, frontend)
-    hidden = _among(names, "ankle", "knee", "hip", "pelvis", "spine")
+    hidden = _among(names, *_LEGS, "hip", "pelvis", "spine")
     arms_out_of_frame = _among(names, "elbow", "wrist") & _chance(0.5, people, rng, len(names))
     return _without(people, hidden | arms_out_of_frame)
 
