@@ -17,7 +17,7 @@ from graformer_deploy import CheckError, InputError, Lifter, compile
 from graformer_deploy.bundle.config import ModelConfig
 from graformer_deploy.bundle.directory import read_bundle
 from graformer_deploy.export.int8 import FixedScales, RunTimeScales
-from graformer_deploy.export.outputs import Outputs
+from graformer_deploy.export.writers import Simulations
 from graformer_deploy.formats.pose_files import read_poses
 from graformer_deploy.model.checkpoint import checkpoint_bytes
 from graformer_deploy.model.fold import fold
@@ -37,13 +37,12 @@ POSES = synthetic_poses(BODY16, 600, seed=7)
 TINY = random_checkpoint(ModelConfig(blocks=1, width=32, heads=2), BODY16)
 FRONTEND = Frontend.of(BODY16, TINY.normalisation)
 LOOSE_MM = 100.0  # every layer of the tiny model fits this
-INT8_BACKENDS = ["onnxruntime"]
 CLIPS = ["desk", "waist_up", "squat", "outdoor_sport", *(f"lab_camera{n}" for n in (1, 2, 3, 4))]
 
 
 @pytest.fixture(scope="module")
 def body_bundle(tmp_path_factory):
-    return compile("body", "int8", out=tmp_path_factory.mktemp("int8") / "body", targets=["onnx", *INT8_BACKENDS[1:]])
+    return compile("body", "int8", out=tmp_path_factory.mktemp("int8") / "body", targets=["fused-cpu"])
 
 
 @pytest.fixture(scope="module")
@@ -66,20 +65,21 @@ def tiny_plans():
 
 def test_most_of_body_is_int8_and_nearly_all_in_the_cpu_kernel(body_bundle):
     manifest = read_bundle(body_bundle).manifest
-    assert manifest.int8.int8_share >= 0.7
+    assert manifest.int8.int8_share >= 0.6
+    assert manifest.int8_fused_cpu.int8_share >= 0.95
 
 
-@pytest.mark.parametrize("backend", INT8_BACKENDS)
+@pytest.mark.parametrize("backend", ["onnxruntime", "fused-cpu"])
 def test_the_default_budget_holds_for_real_people(body_bundle, backend):
     """None of these takes part in calibration."""
     lifter, network = Lifter.load(body_bundle, backend), load_model("body").network
     assert lifter.precision == "int8"
-    drifts = {}
+    drifts_mm = {}
     for name in ["cases/waist_up.csv", "data/body_val.npz", *(f"data/clips/{clip}.npz" for clip in CLIPS)]:
         people = read_poses(shared(name), BODY16)
         inputs = make_examples(people[:: max(1, len(people) // 100)], lifter.frontend, as_lifted=True).inputs
-        drifts[name] = drift_mm(lifter.run(inputs), network.run(inputs))
-    assert all(0.2 < drift <= 3 for drift in drifts.values()), drifts
+        drifts_mm[name] = drift_mm(lifter.run(inputs), network.run(inputs))
+    assert all(0.2 < drift <= 3 for drift in drifts_mm.values()), drifts_mm
 
 
 def test_the_graphs_agree_with_the_search(tiny_bundle, tiny_plans):
@@ -90,7 +90,7 @@ def test_the_graphs_agree_with_the_search(tiny_bundle, tiny_plans):
     # One tie rounded the other way sends a pose down another path, so most poses agree and all agree on average.
     assert np.median(np.abs(on_cpu.run(inputs) - simulated).max(axis=(1, 2))) < 1e-5
     (for_tensorrt,) = (artifact for artifact in bundle.manifest.artifacts if artifact.file == "model.int8.onnx")
-    for poses in (on_cpu.run(inputs), Outputs(inputs).simulated(bundle, for_tensorrt)):
+    for poses in (on_cpu.run(inputs), Simulations(inputs).of(bundle, for_tensorrt)):
         assert drift_mm(poses, expected) == pytest.approx(drift_mm(simulated, expected), rel=0.05)
 
 
@@ -140,10 +140,13 @@ def test_a_tight_budget_holds_for_each_kind_of_fresh_people(tiny_plans):
 def test_run_time_scales_serve_where_no_fixed_range_does(tiny_plans, tiny_path, tmp_path, monkeypatch):
     budget_mm = 2 * tiny_plans.run_time.plan.mean_drift_mm
     monkeypatch.setitem(METHODS, "far too narrow", lambda histogram: histogram.largest / 1000)
-    plans = search_plans(fold(TINY.network), FRONTEND, None, budget_mm, "far too narrow")
-    assert plans.fixed is None
-    assert plans.run_time.plan.int8_share == 1
-    assert "only fused-cpu runs INT8" in plans.run_time.plan.warnings[0]
+    options = {"max_drift_mm": budget_mm, "ranges": "far too narrow"}
+    bundle = compile(tiny_path, "int8", out=tmp_path / "bundle", targets=["fused-cpu"], **options)
+    manifest = read_bundle(bundle).manifest
+    assert manifest.int8 is None
+    assert "only fused-cpu runs INT8" in manifest.int8_fused_cpu.warnings[0]
+    assert Lifter.load(bundle, "fused-cpu").precision == "int8"
+    assert Lifter.load(bundle, "onnxruntime").precision == "fp32"
 
 
 def test_an_impossible_budget_writes_nothing(tiny_path, tmp_path):

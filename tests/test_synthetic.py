@@ -94,12 +94,13 @@ def test_the_frame_cuts_off_as_much_as_the_model_accepts():
     assert set(lost) == set(range(1, 13))
 
 
-def test_noise_does_not_bring_back_missing_points():
-    people = synthetic_poses(BODY16, 50)
-    people.keypoints_px[:, 3], people.keypoints_px[:, 6] = 0, -1
+@pytest.mark.parametrize("sentinel", [0, -1])
+def test_noise_is_a_few_pixels_and_does_not_bring_back_missing_points(sentinel):
+    people = synthetic_poses(BODY16, 100)
+    people.keypoints_px[:50, 3] = sentinel
     moved = faults.noisy(people, BODY, np.random.default_rng(0)).keypoints_px - people.keypoints_px
-    assert not moved[:, [3, 6]].any()
-    assert 3 < moved[:, 7:].std() < 9
+    assert not moved[:50, 3].any()
+    assert 3 < moved[50:].std() < 9
 
 
 def test_filmed_motion_is_upright_and_whole():

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import onnx
@@ -63,17 +62,9 @@ class _Rewrite:
         return output
 
 
-def _either(int8: Any, plan: Any) -> Int8Model:
-    """For callers that still pass a model and a plan."""
-    if plan is None:
-        return int8
-    quantiser = FixedScales({layer.name: layer.input_scale for layer in plan.layers})
-    return Int8Model(int8, quantiser, {x.name: np.array(x.weight_scales, np.float32) for x in plan.int8_layers})
-
-
-def with_qdq(half_graph: onnx.ModelProto, int8: Any, plan: Any = None) -> onnx.ModelProto:
+def with_qdq(half_graph: onnx.ModelProto, int8: Int8Model) -> onnx.ModelProto:
     """For TensorRT: symmetric Q/DQ, per tensor on activations and per output channel on weights, with FP16 scales."""
-    rewrite = _Rewrite(half_graph.graph, _either(int8, plan))
+    rewrite = _Rewrite(half_graph.graph, int8)
     for node, layer in rewrite:
         source, name = node.input[0], layer.name
         scale = rewrite.constant(f"{source}.scale", layer.input_scale, np.float16)
@@ -90,9 +81,9 @@ def with_qdq(half_graph: onnx.ModelProto, int8: Any, plan: Any = None) -> onnx.M
     return half_graph
 
 
-def with_integer_kernels(graph: onnx.ModelProto, int8: Any, plan: Any = None) -> onnx.ModelProto:
+def with_integer_kernels(graph: onnx.ModelProto, int8: Int8Model) -> onnx.ModelProto:
     """For ONNX Runtime on a CPU: the same numbers, unsigned on the activations' side as its kernels want."""
-    rewrite = _Rewrite(graph.graph, _either(int8, plan))
+    rewrite = _Rewrite(graph.graph, int8)
     for node, layer in rewrite:
         source, name = node.input[0], layer.name
         scale = rewrite.constant(f"{source}.scale", layer.input_scale, np.float32)
