@@ -1,0 +1,63 @@
+"""The fused kernel as a whole: its entry point, what it reads and writes, and its PTX for each generation of GPU."""
+
+from typing import NamedTuple
+
+import numpy as np
+from llvmlite import ir
+
+from graformer_deploy.bundle.gpu_kernel import WARP
+from graformer_deploy.errors import UnavailableError
+from graformer_deploy.kernels.emit import FLOAT
+from graformer_deploy.kernels.gpu.feed import Feed
+from graformer_deploy.kernels.gpu.network import Network
+from graformer_deploy.kernels.gpu.plan import Plan
+from graformer_deploy.kernels.gpu.warp import Warp, to_ptx
+from graformer_deploy.kernels.walk import walk
+from graformer_deploy.model.folded import FoldedGraFormer
+from graformer_deploy.pose.frontend import Frontend
+from graformer_deploy.pose.geometry import MAX_INPUT
+
+ENTRY = "graformer"
+MAX_WIDTH = 128
+
+
+class Generated(NamedTuple):
+    ptx: bytes
+    constants: bytes
+    """The same for every `arch`."""
+
+
+def generate(model: FoldedGraFormer, blocks: int, frontend: Frontend, arch: int) -> Generated:
+    """The kernel for `TURING`, or for `AMPERE` and later. `blocks` is the config's."""
+    if model.joints > WARP or model.width > MAX_WIDTH:
+        raise UnavailableError(
+            f"the fused kernel holds up to {WARP} joints and a width of {MAX_WIDTH}, "
+            f"not {model.joints} joints and a width of {model.width}; use TensorRT"
+        )
+    plan = Plan()
+    walk(model, blocks, plan)
+    warp = Warp(ir.Module(), ENTRY, arch)
+    feed = Feed(warp)
+    with warp.if_else(warp.has_pose) as (working, spare):
+        with working:
+            _one_pose(warp, Network(warp, feed, plan), frontend)
+            feed.finish()
+        with spare:
+            feed.only_copy()
+    warp.ret_void()
+    return Generated(to_ptx(warp.module, arch), feed.constants)
+
+
+def _one_pose(warp: Warp, network: Network, frontend: Frontend) -> None:
+    joints = frontend.skeleton.joints
+    inputs = warp.read_joints(warp.arguments.inputs, joints, 2)
+    tame = _tame(warp, inputs)
+    pose = network.run(*inputs)
+    warp.write_joints(warp.arguments.poses, joints, [warp.select(tame, value, FLOAT(np.nan)) for value in pose])
+
+
+def _tame(warp: Warp, inputs: list[ir.Value]) -> ir.Value:
+    """Whether the pose is normalised. ReLU drops NaN and FP16 overflows, so a wild one could otherwise look sound."""
+    sizes = [warp.intrinsic("llvm.fabs.f32", FLOAT, value) for value in inputs]
+    x_fits, y_fits = (warp.fcmp_ordered("<=", size, FLOAT(MAX_INPUT)) for size in sizes)
+    return warp.in_every_lane(warp.and_(x_fits, y_fits))

@@ -1,0 +1,175 @@
+"""The code for a plan: one pose through the whole network, in one warp's registers.
+
+Products take FP16 operands. Their sums, the norms, the softmax and the residual stream are FP32.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+from llvmlite import ir
+
+from graformer_deploy.kernels.emit import FLOAT
+from graformer_deploy.kernels.gpu.feed import Feed
+from graformer_deploy.kernels.gpu.fragments import BLOCK, TILE, Fragments, Halves, Sums, blocks_in, elementwise
+from graformer_deploy.kernels.gpu.plan import Attend, Convolve, Norm, Plan
+from graformer_deploy.kernels.gpu.warp import Warp
+from graformer_deploy.kernels.walk import Convolution
+from graformer_deploy.model.network import NORM_EPSILON
+
+Mixes = Sequence[Halves | None]
+"""One for each term of a layer; None where the joints are not mixed."""
+
+
+class Network:
+    def __init__(self, warp: Warp, feed: Feed, plan: Plan) -> None:
+        self._warp, self._feed, self._plan = warp, feed, plan
+        self._fragments = Fragments(warp, feed)
+        self._block_rows = blocks_in(plan.joints)
+        # A product is computed this many columns at a time: enough independent sums to keep a tensor core busy, and
+        # few enough to stay in registers.
+        self._slice_columns = 48 if plan.joints <= TILE else 32
+
+    def run(self, x: ir.Value, y: ir.Value) -> list[ir.Value]:
+        """From 2D joints to 3D ones, with joint `j` in lane `j`. Spare lanes must hold small finite values."""
+        plan, fragments = self._plan, self._fragments
+        stream = self._end_layer(fragments.from_lanes(x, y, plan.joints), plan.first)
+        pose = self._end_layer(self._blocks(stream), plan.last)
+        return [fragments.to_lanes(pose, axis) for axis in range(3)]
+
+    def _end_layer(self, x: Sums, layer: Convolution) -> Sums:
+        """FP16 metres step by up to a millimetre, so the two ends hold each operand in two parts."""
+        with self._feed.section():
+            operand = self._fragments.halves(x, parts=2)
+            mixes = self._load_mixes(layer, parts=2)
+            return np.hstack([self._columns(operand, layer, mixes, columns) for columns in self._slices(layer)])
+
+    def _blocks(self, stream: Sums) -> Sums:
+        feed = self._feed
+
+        def one_block(_: ir.Value, carried: list[ir.Value]) -> list[ir.Value]:
+            feed.state = carried[stream.size :]
+            with feed.section():
+                result = self._block(np.reshape(carried[: stream.size], stream.shape))
+            return [*result.flat, *feed.state]
+
+        carried = self._warp.accumulate(self._plan.blocks, [*stream.flat, *feed.state], one_block)
+        return np.reshape(carried[: stream.size], stream.shape)
+
+    def _block(self, stream: Sums) -> Sums:
+        matrices = [stream]
+        for step in self._plan.steps:
+            x = matrices[step.source]
+            if isinstance(step, Norm):
+                matrices.append(self._norm(x, step))
+            elif isinstance(step, Attend):
+                matrices.append(self._attend(x, step))
+            else:
+                onto = None if step.onto is None else matrices[step.onto]
+                matrices.append(self._convolve(x, step, onto))
+        return matrices[-1]
+
+    def _norm(self, x: Sums, step: Norm) -> Halves:
+        """Columns of padding are zero before this. Whatever they become here meets weights of zero."""
+        warp, fragments = self._warp, self._fragments
+        share = FLOAT(1 / step.gain.shape[-1])
+        normed = np.empty_like(x)
+        for n, row in enumerate(x):
+            mean = warp.fmul(fragments.along_row(warp.fadd, row), share)
+            mean_square = warp.fmul(fragments.squares_along_row(row), share)
+            variance = warp.maximum(warp.multiply_add(warp.fneg(mean), mean, mean_square), FLOAT(0))
+            scale = warp.approximate("rsqrt", warp.fadd(variance, FLOAT(NORM_EPSILON)))
+            normed[n] = elementwise(warp.multiply_add, row, scale, warp.fneg(warp.fmul(mean, scale)))
+        if (step.gain != 1).any() or step.bias.any():
+            gain, bias = fragments.load_rows(step.gain, step.bias)
+            normed = elementwise(warp.multiply_add, normed, gain, bias)
+        return fragments.halves(normed)
+
+    def _attend(self, x: Halves, step: Attend) -> Halves:
+        """A slice's worth of heads at a time, so that the whole of q, k and v is never held."""
+        width = step.query.weights.shape[-1]
+        head_columns = width // step.heads
+        heads_at_once = max(1, self._slice_columns // head_columns)
+        groups = _even_slices(width, head_columns, heads_at_once)
+        return np.concatenate([self._heads(x, step, columns, head_columns) for columns in groups], axis=2)
+
+    def _heads(self, x: Halves, step: Attend, columns: slice, head_columns: int) -> Halves:
+        fragments = self._fragments
+        query = fragments.halves(self._columns(x, step.query, [None], columns))
+        key = fragments.halves(self._columns(x, step.key, [None], columns))
+        value_turned = self._turned(x, step.value.weights[:, 0, :, columns])
+        # A joint's shares sum to one, so the values' bias can be added after they are mixed.
+        value_bias = fragments.load_bias(step.value.bias[..., columns], self._block_rows)
+        mask = fragments.column_mask(self._block_rows, self._plan.joints)
+        head_blocks = head_columns // BLOCK
+        results = []
+        for first in range(0, query.shape[2], head_blocks):
+            head = slice(first, first + head_blocks)
+            shares = self._softmax(fragments.product(mask, [(query[..., head], key[..., head])]))
+            results.append(fragments.product(value_bias[:, head], [(shares, value_turned[:, head])]))
+        return fragments.halves(np.hstack(results))
+
+    def _softmax(self, scores: Sums) -> Halves:
+        warp, fragments = self._warp, self._fragments
+        shares = np.empty_like(scores)
+        for n, row in enumerate(scores):
+            below_top = elementwise(warp.fsub, row, fragments.along_row(warp.maximum, row))
+            powers = elementwise(lambda exponent: warp.approximate("ex2", exponent), below_top)
+            shares[n] = elementwise(warp.fmul, powers, warp.approximate("rcp", fragments.along_row(warp.fadd, powers)))
+        return fragments.halves(shares)
+
+    def _convolve(self, x: Sums | Halves, step: Convolve, onto: Sums | None) -> Sums | Halves:
+        """A result that joins the residual stream stays FP32. Any other is only ever an operand."""
+        warp, fragments = self._warp, self._fragments
+        operand = fragments.halves(x) if x.flat[0].type == FLOAT else x
+        mixes = self._load_mixes(step.layer, parts=1)
+        results = []
+        for columns in self._slices(step.layer):
+            sums = self._columns(operand, step.layer, mixes, columns)
+            if onto is None:
+                results.append(fragments.halves(sums, relu=step.relu))
+                continue
+            if step.relu:
+                sums = elementwise(warp.maximum, sums, FLOAT(0))
+            results.append(elementwise(warp.fadd, onto[:, columns.start // BLOCK : blocks_in(columns.stop)], sums))
+        return np.concatenate(results, axis=2 if onto is None else 1)
+
+    def _columns(self, x: Halves, layer: Convolution, mixes: Mixes, columns: slice) -> Sums:
+        """These columns of `sum(mixes[k] @ x @ weights[k]) + bias`."""
+        fragments = self._fragments
+        total = fragments.load_bias(layer.bias[..., columns], self._block_rows)
+        for term, mix in enumerate(mixes):
+            weights = layer.weights[:, term, :, columns]
+            if mix is None:
+                tiles = fragments.load_in_turn(weights.swapaxes(1, 2), "b", parts=len(x))
+                total = fragments.product(total, zip(_column_tiles(x), tiles, strict=True))
+            else:
+                total = fragments.product(total, [(mix, self._turned(x, weights))])
+        return total
+
+    def _turned(self, x: Halves, weights: np.ndarray) -> Halves:
+        """`(x @ weights).T`, as `weights.T @ x.T`. With joints along its rows, a further product can mix them."""
+        fragments = self._fragments
+        tiles = fragments.load_in_turn(weights.swapaxes(1, 2), "a", parts=len(x))
+        start = fragments.zeros(blocks_in(weights.shape[-1]), self._block_rows)
+        return fragments.halves(fragments.product(start, zip(tiles, _column_tiles(x), strict=True)), parts=len(x))
+
+    def _load_mixes(self, layer: Convolution, parts: int) -> Mixes:
+        if layer.mixes is None:
+            return [None]
+        identity = np.eye(self._plan.joints)
+        terms = layer.mixes.swapaxes(0, 1)
+        return [None if (mix == identity).all() else self._fragments.load(mix, "a", parts) for mix in terms]
+
+    def _slices(self, layer: Convolution) -> list[slice]:
+        return _even_slices(layer.weights.shape[-1], TILE, self._slice_columns // TILE)
+
+
+def _column_tiles(x: Halves) -> list[Halves]:
+    return [x[..., first : first + 2] for first in range(0, x.shape[2], 2)]
+
+
+def _even_slices(columns: int, unit: int, most_units: int) -> list[slice]:
+    """The fewest slices that cover the columns with at most this many units each, as near equal as can be."""
+    starts = np.arange(0, columns, unit)
+    groups = np.array_split(starts, -(-len(starts) // most_units))
+    return [slice(int(group[0]), min(int(group[-1]) + unit, columns)) for group in groups]
