@@ -9,14 +9,15 @@ from contextlib import contextmanager
 import numpy as np
 from llvmlite import ir
 
-from graformer_deploy.bundle.gpu_kernel import BLOCK_THREADS
+from graformer_deploy.bundle.gpu_kernel import BLOCK_POSES, WARP
 from graformer_deploy.kernels.emit import INT8, INT32, INT64
 from graformer_deploy.kernels.gpu.warp import AMPERE, Warp
 
 STAGE_BYTES = 16 * 1024
 
 _VECTOR_BYTES = 16  # the most that a lane moves with one instruction
-_COPY_OFFSETS = range(0, STAGE_BYTES, BLOCK_THREADS * _VECTOR_BYTES)
+_SHARE_BYTES = STAGE_BYTES // BLOCK_POSES  # each warp's is in one piece, so that a copy's offset fits its instruction
+_COPY_OFFSETS = range(0, _SHARE_BYTES, WARP * _VECTOR_BYTES)
 _STAGES_AHEAD = 2  # the copies run at most this far past the stage that is being read
 _SHARED_SPACE = 3
 
@@ -95,8 +96,9 @@ class _Ring:
         memory.initializer = memory.value_type(ir.Undefined)
         start = warp.ptrtoint(memory, INT32)
         self._slots = [warp.add(start, INT32(slot * STAGE_BYTES)) for slot in range(slots)]
-        self._thread_offset = warp.mul(warp.thread, INT32(_VECTOR_BYTES))
-        self._source = warp.element(warp.arguments.constants, warp.thread, _VECTOR_BYTES)
+        share_start = warp.mul(warp.index_in_block, INT32(_SHARE_BYTES))
+        self._thread_offset = warp.add(share_start, warp.mul(warp.lane, INT32(_VECTOR_BYTES)))
+        self._source = warp.element(warp.arguments.constants, self._thread_offset, 1)
         self._in_transit: list[ir.Value] = []
         self.slot = self._slots[-1]
         """The address of the stage that may be read. The first `advance` wraps it round to the first slot."""

@@ -40,6 +40,11 @@ def elementwise(function: Callable[..., ir.Value], *grids: np.ndarray | ir.Value
     return np.frompyfunc(function, len(grids), 1)(*grids)
 
 
+def column_tiles(x: Halves) -> list[Halves]:
+    """The matrix in pieces of 16 columns."""
+    return [x[..., first : first + 2] for first in range(0, x.shape[2], 2)]
+
+
 def padded(array: np.ndarray, rows: int, columns: int) -> np.ndarray:
     """A stack of matrices, filled out with zeros to whole multiples of this shape."""
     return np.pad(array, [(0, 0), (0, -array.shape[1] % rows), (0, -array.shape[2] % columns)])
@@ -51,7 +56,10 @@ class Fragments:
     def __init__(self, warp: Warp, feed: Feed) -> None:
         self._warp, self._feed = warp, feed
         self._row_in_block = warp.udiv(warp.lane, INT32(ROW_LANES))
-        self._place_in_row = warp.urem(warp.lane, INT32(ROW_LANES))
+        first_column = warp.mul(warp.urem(warp.lane, INT32(ROW_LANES)), INT32(2))
+        self._lane_columns = [first_column, warp.add(first_column, INT32(1))]
+        on_diagonal = [warp.icmp_unsigned("==", column, self._row_in_block) for column in self._lane_columns]
+        self._diagonal = warp.pack_halves(*(warp.select(on, FLOAT(1), FLOAT(0)) for on in on_diagonal))
 
     def zeros(self, block_rows: int, block_columns: int) -> Sums:
         return np.full((block_rows, block_columns, 2), FLOAT(0), object)
@@ -77,6 +85,15 @@ class Fragments:
         pairs = np.stack(pieces)
         return elementwise(lambda low, high: warp.pack_halves(low, high, relu), pairs[..., 0], pairs[..., 1])
 
+    def transposed(self, x: Halves) -> Halves:
+        """`identity @ x.T`, which is exact."""
+        identity = np.array([[[self._diagonal, INT32(0)], [INT32(0), self._diagonal]]])
+        pieces = []
+        for tile in column_tiles(x):
+            _, block_rows, depth = tile.shape
+            pieces.append(self.product(self.zeros(depth, block_rows), [(identity[:, :depth, :depth], tile)]))
+        return self.halves(np.concatenate(pieces))
+
     def along_row(self, combine: Callable[[ir.Value, ir.Value], ir.Value], row: np.ndarray) -> ir.Value:
         """All the values in this lane's row, combined. `row` is one block row of a matrix."""
         return self._warp.across(ROW_LANES, combine, reduce(combine, row.flat))
@@ -91,10 +108,9 @@ class Fragments:
     def column_mask(self, block_rows: int, columns: int) -> Sums:
         """Zero in the first `columns` columns, and minus infinity in the rest of their last block."""
         warp, mask = self._warp, self.zeros(block_rows, blocks_in(columns))
-        first_of_pair = warp.mul(self._place_in_row, INT32(2))
-        for side in range(2) if columns % BLOCK else ():
-            real = warp.icmp_signed("<", first_of_pair, INT32(columns % BLOCK - side))
-            mask[:, -1, side] = warp.select(real, FLOAT(0), FLOAT(-np.inf))
+        if columns % BLOCK:
+            real = [warp.icmp_unsigned("<", column, INT32(columns % BLOCK)) for column in self._lane_columns]
+            mask[:, -1] = [warp.select(is_real, FLOAT(0), FLOAT(-np.inf)) for is_real in real]
         return mask
 
     def load(self, matrix: np.ndarray, side: Literal["a", "b"], parts: int) -> Halves:

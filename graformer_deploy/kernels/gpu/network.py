@@ -10,14 +10,11 @@ from llvmlite import ir
 
 from graformer_deploy.kernels.emit import FLOAT
 from graformer_deploy.kernels.gpu.feed import Feed
-from graformer_deploy.kernels.gpu.fragments import BLOCK, TILE, Fragments, Halves, Sums, blocks_in, elementwise
+from graformer_deploy.kernels.gpu.fragments import BLOCK, TILE, Fragments, Halves, Sums, blocks_in, column_tiles, elementwise
 from graformer_deploy.kernels.gpu.plan import Attend, Convolve, Norm, Plan
 from graformer_deploy.kernels.gpu.warp import Warp
 from graformer_deploy.kernels.walk import Convolution
 from graformer_deploy.model.network import NORM_EPSILON
-
-Mixes = Sequence[Halves | None]
-"""One for each term of a layer; None where the joints are not mixed."""
 
 
 class Network:
@@ -41,7 +38,7 @@ class Network:
         with self._feed.section():
             operand = self._fragments.halves(x, parts=2)
             mixes = self._load_mixes(layer, parts=2)
-            return np.hstack([self._columns(operand, layer, mixes, columns) for columns in self._slices(layer)])
+            return np.hstack([self._columns(operand, layer, columns, mixes) for columns in self._slices(layer)])
 
     def _blocks(self, stream: Sums) -> Sums:
         feed = self._feed
@@ -94,18 +91,17 @@ class Network:
 
     def _heads(self, x: Halves, step: Attend, columns: slice, head_columns: int) -> Halves:
         fragments = self._fragments
-        query = fragments.halves(self._columns(x, step.query, [None], columns))
-        key = fragments.halves(self._columns(x, step.key, [None], columns))
-        value_turned = self._turned(x, step.value.weights[:, 0, :, columns])
-        # A joint's shares sum to one, so the values' bias can be added after they are mixed.
-        value_bias = fragments.load_bias(step.value.bias[..., columns], self._block_rows)
+        query = fragments.halves(self._columns(x, step.query, columns))
+        key = fragments.halves(self._columns(x, step.key, columns))
+        value_turned = fragments.transposed(fragments.halves(self._columns(x, step.value, columns)))
         mask = fragments.column_mask(self._block_rows, self._plan.joints)
         head_blocks = head_columns // BLOCK
         results = []
         for first in range(0, query.shape[2], head_blocks):
             head = slice(first, first + head_blocks)
             shares = self._softmax(fragments.product(mask, [(query[..., head], key[..., head])]))
-            results.append(fragments.product(value_bias[:, head], [(shares, value_turned[:, head])]))
+            start = fragments.zeros(self._block_rows, head_blocks)
+            results.append(fragments.product(start, [(shares, value_turned[:, head])]))
         return fragments.halves(np.hstack(results))
 
     def _softmax(self, scores: Sums) -> Halves:
@@ -124,7 +120,7 @@ class Network:
         mixes = self._load_mixes(step.layer, parts=1)
         results = []
         for columns in self._slices(step.layer):
-            sums = self._columns(operand, step.layer, mixes, columns)
+            sums = self._columns(operand, step.layer, columns, mixes)
             if onto is None:
                 results.append(fragments.halves(sums, relu=step.relu))
                 continue
@@ -133,39 +129,32 @@ class Network:
             results.append(elementwise(warp.fadd, onto[:, columns.start // BLOCK : blocks_in(columns.stop)], sums))
         return np.concatenate(results, axis=2 if onto is None else 1)
 
-    def _columns(self, x: Halves, layer: Convolution, mixes: Mixes, columns: slice) -> Sums:
-        """These columns of `sum(mixes[k] @ x @ weights[k]) + bias`."""
-        fragments = self._fragments
+    def _columns(self, x: Halves, layer: Convolution, columns: slice, mixes: Sequence[Halves] = ()) -> Sums:
+        """These columns of the layer's result.
+
+        `x` is the left factor of a plain layer and the right factor in every term of a mixed one, even where the mix
+        is the identity. The two sides want their registers in different orders, and using both costs many moves.
+        """
+        fragments, parts = self._fragments, len(x)
         total = fragments.load_bias(layer.bias[..., columns], self._block_rows)
-        for term, mix in enumerate(mixes):
-            weights = layer.weights[:, term, :, columns]
-            if mix is None:
-                tiles = fragments.load_in_turn(weights.swapaxes(1, 2), "b", parts=len(x))
-                total = fragments.product(total, zip(_column_tiles(x), tiles, strict=True))
-            else:
-                total = fragments.product(total, [(mix, self._turned(x, weights))])
+        turned_weights = layer.weights[..., columns].transpose(1, 0, 3, 2)
+        if not mixes:
+            tiles = fragments.load_in_turn(turned_weights[0], "b", parts)
+            return fragments.product(total, zip(column_tiles(x), tiles, strict=True))
+        for mix, weights in zip(mixes, turned_weights, strict=True):
+            # `weights.T @ x.T` is `(x @ weights).T`, which is just what the mix wants for its right factor.
+            tiles = fragments.load_in_turn(weights, "a", parts)
+            start = fragments.zeros(total.shape[1], self._block_rows)
+            turned = fragments.product(start, zip(tiles, column_tiles(x), strict=True))
+            total = fragments.product(total, [(mix, fragments.halves(turned, parts))])
         return total
 
-    def _turned(self, x: Halves, weights: np.ndarray) -> Halves:
-        """`(x @ weights).T`, as `weights.T @ x.T`. With joints along its rows, a further product can mix them."""
-        fragments = self._fragments
-        tiles = fragments.load_in_turn(weights.swapaxes(1, 2), "a", parts=len(x))
-        start = fragments.zeros(blocks_in(weights.shape[-1]), self._block_rows)
-        return fragments.halves(fragments.product(start, zip(tiles, _column_tiles(x), strict=True)), parts=len(x))
-
-    def _load_mixes(self, layer: Convolution, parts: int) -> Mixes:
-        if layer.mixes is None:
-            return [None]
-        identity = np.eye(self._plan.joints)
-        terms = layer.mixes.swapaxes(0, 1)
-        return [None if (mix == identity).all() else self._fragments.load(mix, "a", parts) for mix in terms]
+    def _load_mixes(self, layer: Convolution, parts: int) -> list[Halves]:
+        terms = [] if layer.mixes is None else layer.mixes.swapaxes(0, 1)
+        return [self._fragments.load(mix, "a", parts) for mix in terms]
 
     def _slices(self, layer: Convolution) -> list[slice]:
         return _even_slices(layer.weights.shape[-1], TILE, self._slice_columns // TILE)
-
-
-def _column_tiles(x: Halves) -> list[Halves]:
-    return [x[..., first : first + 2] for first in range(0, x.shape[2], 2)]
 
 
 def _even_slices(columns: int, unit: int, most_units: int) -> list[slice]:

@@ -35,12 +35,12 @@ class Warp(Emitter):
         module.add_named_metadata("nvvm.annotations", [self.function, "reqntidx", INT32(BLOCK_THREADS)])
         self.arch = arch
         self.arguments = SimpleNamespace(**dict(zip(ARGUMENTS, self.function.args, strict=True)))
-        self.thread = self._special_register("tid.x")
-        self.lane = self.urem(self.thread, INT32(WARP))
+        thread = self._special_register("tid.x")
+        self.lane = self.urem(thread, INT32(WARP))
         # Reading it from one lane tells NVIDIA's assembler that a branch on it never splits a warp.
-        warp_index = self.from_lane(self.udiv(self.thread, INT32(WARP)), INT32(0))
+        self.index_in_block = self.from_lane(self.udiv(thread, INT32(WARP)), INT32(0))
         blocks = self._special_register("nctaid.x")
-        self.pose = self.add(self.mul(warp_index, blocks), self._special_register("ctaid.x"))
+        self.pose = self.add(self.mul(self.index_in_block, blocks), self._special_register("ctaid.x"))
         self.has_pose = self.icmp_unsigned("<", self.pose, self.arguments.batch)
 
     def instruction(self, text: str, result_types: Sequence[ir.Type], *operands: ir.Value) -> list[ir.Value]:
