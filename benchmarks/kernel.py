@@ -1,62 +1,91 @@
-"""What the compiler shows of the fused kernel, for each preset, skeleton and GPU. It needs no GPU.
+"""What NVIDIA's assembler makes of the fused GPU kernel. It needs no GPU, and says nothing about time.
 
-python benchmarks/kernel.py
+    pip install nvidia-cuda-nvcc nvidia-cuda-nvdisasm
+    python benchmarks/kernel.py [MODEL ...]
 """
 
-import itertools
 import re
-import time
+import subprocess
+import sys
+import tempfile
+from importlib.metadata import files, version
+from pathlib import Path
+from typing import NamedTuple
 
-import networkx
-
-from graformer_deploy.bundle.config import PRESETS
-from graformer_deploy.export.fused.build import SHARED_KIB, tilings, widths
-from graformer_deploy.export.fused.cubin import compile_cubin
-from graformer_deploy.export.fused.program import pack, shape_of
+from graformer_deploy.kernels.gpu.kernel import generate
+from graformer_deploy.kernels.gpu.warp import AMPERE, TURING
 from graformer_deploy.model.fold import fold
-from graformer_deploy.model.network import GraFormer
-from graformer_deploy.pose.skeleton import BODY16, HAND21
+from graformer_deploy.model.load import load_model
+from graformer_deploy.pose.frontend import Frontend
+from graformer_deploy.system.builtin import BUILTIN_MODELS
 
-_STEPS_A_BLOCK = 14
+ARCHS = (75, 87, 90, 110, 120)
 
 
-def barriers_a_block(ptx: str) -> int:
-    """The barriers that run in one GraFormer block: 14 turns of the loop, one with attention and two with a norm."""
-    pieces = re.split(r"(?<=\n)(?=\$L__BB\w+:)|(?<=;)(?<=\d;)(?=\s*(?://.*)?\n)", re.sub(r"//.*", "", ptx))
-    labels = {found[1]: n for n, piece in enumerate(pieces) if (found := re.match(r"(\$L__BB\w+):", piece))}
-    flow = networkx.DiGraph()
-    for n, piece in enumerate(pieces):
-        barriers = len(re.findall(r"bar(?:rier)?\.sync", piece))
-        jump = re.search(r"(@!?%\w+\s+)?bra(?:\.uni)?\s+(\$L__BB\w+);\s*$", piece)
-        targets = ([labels[jump[2]]] if jump else []) + ([n + 1] if not jump or jump[1] else [])
-        flow.add_edges_from(((n, target) for target in targets), weight=barriers)
-    softmax = next(n for n, piece in enumerate(pieces) if "ex2.approx" in piece)
-    loop = next(part for part in networkx.strongly_connected_components(flow) if softmax in part)
+class Assembled(NamedTuple):
+    registers: int
+    spilled_bytes: int
+    shared_bytes: int
+    listing: str
 
-    def turn(instruction: str) -> int:
-        """The fewest barriers on a way round the loop that runs this instruction."""
-        at = next(n for n in sorted(loop) if instruction in pieces[n])
-        return min(
-            flow[at][after]["weight"] + networkx.dijkstra_path_length(flow, after, at) for after in loop & set(flow[at])
-        )
 
-    return (_STEPS_A_BLOCK - 3) * turn("cp.async.wait_group") + turn("ex2.approx") + 2 * turn("rsqrt.approx")
+def assemble(ptx: bytes, arch: int) -> Assembled:
+    with tempfile.TemporaryDirectory() as directory:
+        source, cubin = Path(directory, "kernel.ptx"), Path(directory, "kernel.cubin")
+        source.write_bytes(ptx)
+        report = _run("nvcc", "ptxas", "--verbose", "--warning-as-error", f"-arch=sm_{arch}", source, "-o", cubin)
+        listing = _run("nvdisasm", "nvdisasm", "--print-code", cubin)
+
+    def largest(unit: str) -> int:
+        return max(map(int, re.findall(rf"(\d+) {unit}", report)), default=0)
+
+    return Assembled(largest("registers"), largest("bytes stack frame"), largest("bytes smem"), listing)
+
+
+def _run(package: str, tool: str, *arguments: object) -> str:
+    (program,) = (file.locate() for file in files(f"nvidia-cuda-{package}") or () if file.stem == tool)
+    done = subprocess.run([str(program), *map(str, arguments)], capture_output=True, text=True, check=False)
+    if done.returncode:
+        raise RuntimeError(f"{tool} failed: {done.stderr}")
+    return done.stdout + done.stderr
+
+
+def instructions_a_pose(listing: str, blocks: int) -> int:
+    """Every instruction in the listing, with those in the loop over the model's blocks counted once for each block.
+
+    No warp executes more: this includes both `run`'s and `lift`'s ends, and the code of warps that have no pose.
+    """
+    instructions: list[str] = []
+    labels: dict[str, int] = {}
+    for label, instruction in re.findall(r"^(\.L\w+):|^\s+/\*\w+\*/\s+(.*?)\s*;", listing, re.MULTILINE):
+        if label:
+            labels[label] = len(instructions)
+        else:
+            instructions.append(instruction)
+    loop_length = 0
+    for n, instruction in enumerate(instructions):
+        if branch := re.search(r"\bBRA\b.*`\((\.L\w+)\)", instruction):
+            body = instructions[labels[branch[1]] : n + 1]
+            if any("HMMA" in line for line in body):
+                loop_length = max(loop_length, len(body))
+    if blocks > 1 and not loop_length:
+        raise ValueError("the listing has no loop over the blocks")
+    return len(instructions) + (blocks - 1) * loop_length
 
 
 def main() -> None:
-    print("preset joints arch poses warps registers spilled shared_KiB limit_KiB barriers_a_block seconds")
-    for preset, skeleton, arch in itertools.product(PRESETS, (BODY16, HAND21), (87, 90)):
-        model = fold(GraFormer(PRESETS[preset], skeleton))
-        shape = shape_of(model)
-        for columns in widths(shape, arch):
-            tiling, began = tilings(shape, arch, columns)[0], time.perf_counter()
-            cubin = compile_cubin(shape, pack(model, columns), tiling, arch)
-            print(
-                *(preset, skeleton.joints, f"sm_{arch}", shape.poses(columns), tiling.warps, cubin.registers),
-                *(cubin.spilled_bytes, round(cubin.shared_bytes / 1024), SHARED_KIB[arch]),
-                *(barriers_a_block(cubin.ptx), f"{time.perf_counter() - began:.1f}"),
-                flush=True,
-            )
+    print(f"ptxas {version('nvidia-cuda-nvcc')}\n")
+    print("| Model | GPU | Warp instructions a pose | Registers | Spilled bytes | Shared KiB |")
+    print("|---|---|---|---|---|---|")
+    for name in sys.argv[1:] or BUILTIN_MODELS:
+        checkpoint = load_model(name)
+        network = checkpoint.network
+        frontend, blocks = Frontend.of(network.skeleton, checkpoint.normalisation), network.config.blocks
+        turing, later = (generate(fold(network), blocks, frontend, arch).ptx for arch in (TURING, AMPERE))
+        for arch in ARCHS:
+            registers, spilled_bytes, shared_bytes, listing = assemble(turing if arch < AMPERE else later, arch)
+            figures = f"{instructions_a_pose(listing, blocks):,} | {registers} | {spilled_bytes}"
+            print(f"| `{name}` | sm_{arch} | {figures} | {shared_bytes // 1024} |", flush=True)
 
 
 if __name__ == "__main__":

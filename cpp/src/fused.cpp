@@ -1,6 +1,8 @@
-// The fused kernel, launched through the CUDA driver.
+// The fused kernel, launched through the CUDA driver. docs/gpu.md describes its arguments.
 #include <algorithm>
+#include <array>
 #include <cstdint>
+#include <limits>
 
 #include "gpu.hpp"
 
@@ -9,49 +11,69 @@ namespace {
 
 constexpr std::size_t kMaxBatch = 16384;
 
+// A kernel's arguments, in its order. With no table it runs the bare network, and ignores all that follow.
+struct Arguments {
+  CUdeviceptr inputs = 0, poses = 0, constants = 0;
+  std::uint32_t batch = 0;
+  CUdeviceptr table = 0, scores = 0;
+  std::array<std::uint32_t, 4> strides{};
+  CUdeviceptr cameras = 0, left_flags = 0;
+  std::uint64_t left_bits = 0;
+  float min_score = std::numeric_limits<float>::quiet_NaN();
+  std::array<float, 12> lens{};
+
+  // As cuLaunchKernel takes them.
+  std::array<void*, 26> addresses() {
+    std::array<void*, 26> all{&inputs,     &poses,      &constants, &batch,      &table,     &scores,   &strides[0],
+                              &strides[1], &strides[2], &strides[3], &cameras,   &left_flags, &left_bits, &min_score};
+    std::transform(lens.begin(), lens.end(), all.end() - lens.size(), [](float& value) { return &value; });
+    return all;
+  }
+};
+
+// The newest kernel that a GPU of this architecture can run.
+const Kernel& kernel_for(const std::vector<Kernel>& kernels, unsigned arch) {
+  const Kernel* best = nullptr;
+  for (const Kernel& kernel : kernels) {
+    if (kernel.arch <= arch && (best == nullptr || kernel.arch > best->arch)) best = &kernel;
+  }
+  if (best == nullptr) throw Error("the bundle's fused kernel is for newer GPUs than sm_" + std::to_string(arch));
+  return *best;
+}
+
+// Whole waves of a block for each multiprocessor. The kernel deals the poses out, so the blocks fill evenly.
+unsigned block_count(std::size_t batch, std::size_t block_poses, std::size_t multiprocessors) {
+  const std::size_t wave_poses = block_poses * multiprocessors;
+  const std::size_t waves = (batch + wave_poses - 1) / wave_poses;
+  return static_cast<unsigned>(std::min(batch, waves * multiprocessors));
+}
+
 class FusedRunner final : public GpuRunner {
  public:
-  FusedRunner(const Bundle& bundle, const Artifact& source) : GpuRunner(source, kMaxBatch, bundle.joints(), true) {
+  FusedRunner(const Bundle& bundle, const Artifact& source)
+      : GpuRunner(source, kMaxBatch, bundle.joints(), true), kernel_(kernel_for(source.kernels, gpu.arch)) {
     const Gpu::Current current(gpu);
     const std::string& constants = bundle.file(source.file);
-    const CUdeviceptr base = gpu.allocate(constants.size());
-    GRAFORMER_CUDA(cuMemcpyHtoD, base, constants.data(), constants.size());
+    constants_ = gpu.allocate(constants.size());
+    GRAFORMER_CUDA(cuMemcpyHtoD, constants_, constants.data(), constants.size());
     GRAFORMER_CUDA(cuStreamSynchronize, nullptr);  // other streams do not wait for that copy
-    for (const Kernel& kernel : kernels_for(source.kernels, gpu.arch)) {
-      CUmodule module = nullptr;
-      GRAFORMER_CUDA(cuModuleLoadData, &module, bundle.file(kernel.file).data());
-      gpu.on_release([module] { GRAFORMER_DRIVER(cuModuleUnload)(module); });
-      Loaded& loaded = loaded_.emplace_back(Loaded{kernel, nullptr, {0, 0}, {}});
-      GRAFORMER_CUDA(cuModuleGetFunction, &loaded.function, module, kernel.entry.c_str());
-      GRAFORMER_CUDA(cuFuncSetAttribute, loaded.function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
-                     static_cast<int>(kernel.shared_bytes));
-      for (const std::size_t offset : kernel.offsets) loaded.values.push_back(base + offset);
-      loaded.values.resize(loaded.values.size() + 1 + kernel.null_pointers);
-    }
-    for (Loaded& loaded : loaded_) {
-      for (std::uint64_t& value : loaded.values) loaded.addresses.push_back(&value);
-    }
+    CUmodule module = nullptr;
+    GRAFORMER_CUDA(cuModuleLoadData, &module, bundle.file(kernel_.file).c_str());
+    gpu.on_release([module] { GRAFORMER_DRIVER(cuModuleUnload)(module); });
+    GRAFORMER_CUDA(cuModuleGetFunction, &function_, module, kernel_.entry.c_str());
   }
 
  private:
-  struct Loaded {
-    Kernel kernel;
-    CUfunction function;
-    std::vector<std::uint64_t> values;  // a slot for each argument; the batch is the low half of its own
-    std::vector<void*> addresses;
-  };
-
-  // The narrowest kernel that covers the batch in one wave; past that the widest, which reads the weights least.
   void launch(CUdeviceptr inputs, std::size_t batch, CUdeviceptr poses, CUstream stream) override {
-    const auto covers = [&](const Loaded& loaded) { return batch <= loaded.kernel.poses * gpu.multiprocessors; };
-    auto& [kernel, function, values, addresses] = *std::find_if(loaded_.begin(), loaded_.end() - 1, covers);
-    values[0] = inputs, values[1] = poses, values[2 + kernel.offsets.size()] = batch;
-    const auto blocks = static_cast<unsigned>((batch + kernel.poses - 1) / kernel.poses);
-    GRAFORMER_CUDA(cuLaunchKernel, function, blocks, 1, 1, kernel.threads, 1, 1, kernel.shared_bytes, stream,
-                   addresses.data(), nullptr);
+    Arguments arguments{inputs, poses, constants_, static_cast<std::uint32_t>(batch)};
+    auto addresses = arguments.addresses();
+    const unsigned blocks = block_count(batch, kernel_.poses, gpu.multiprocessors);
+    GRAFORMER_CUDA(cuLaunchKernel, function_, blocks, 1, 1, kernel_.threads, 1, 1, 0, stream, addresses.data(), nullptr);
   }
 
-  std::vector<Loaded> loaded_;
+  Kernel kernel_;
+  CUdeviceptr constants_ = 0;
+  CUfunction function_ = nullptr;
 };
 
 }  // namespace

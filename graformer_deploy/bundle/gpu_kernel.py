@@ -15,23 +15,23 @@ BEFORE_ENTRY, AFTER_ENTRY = "lift_before", "lift_after"
 LENS = ("fx", "fy", "cx", "cy", "k1", "k2", "p1", "p2", "k3", "k4", "k5", "k6")
 
 ARGUMENTS = {
-    "inputs": "u8",
-    "poses": "u8",
-    "constants": "u8",
-    "batch": "u4",
-    "table": "u8",  # null for the bare network, which ignores all that follow
-    "scores": "u8",
-    "inputs_person_stride": "u4",
-    "inputs_point_stride": "u4",
-    "scores_person_stride": "u4",
-    "scores_point_stride": "u4",
-    "cameras": "u8",
-    "left_flags": "u8",
-    "left_bits": "u8",
-    "min_score": "f4",
-    **dict.fromkeys(LENS, "f4"),
+    "inputs": "Q",
+    "poses": "Q",
+    "constants": "Q",
+    "batch": "I",
+    "table": "Q",  # null for the bare network, which ignores all that follow
+    "scores": "Q",
+    "inputs_person_stride": "I",
+    "inputs_point_stride": "I",
+    "scores_person_stride": "I",
+    "scores_point_stride": "I",
+    "cameras": "Q",
+    "left_flags": "Q",
+    "left_bits": "Q",
+    "min_score": "f",
+    **dict.fromkeys(LENS, "f"),
 }
-"""Each argument's NumPy type, in order."""
+"""Each argument in order, with its type as `struct` writes it: 64 or 32 bits unsigned, or a float."""
 
 TABLE = np.dtype([("points", "i4", WARP), ("weights", "f4", (WARP, WARP))])
 """A layout as `lift` reads it: which of the detector's points it uses, and each one's weight in each joint."""

@@ -5,6 +5,7 @@ from typing import Literal
 from msgspec import Struct
 
 from graformer_deploy.bundle.config import ModelConfig
+from graformer_deploy.bundle.gpu_kernel import Kernel
 from graformer_deploy.bundle.int8_plan import Int8Plan
 from graformer_deploy.bundle.machine_code import MachineCode
 from graformer_deploy.pose.geometry import Normalisation
@@ -20,23 +21,6 @@ DEFAULT_BUDGETS_MM: dict[Precision, float] = {"fp32": 0.05, "fp16": 1.0, "int8":
 def gpu_precisions(precision: Precision) -> list[Precision]:
     """An INT8 bundle has FP16 too, since on a model this small that is often the faster."""
     return ["int8", "fp16"] if precision == "int8" else [precision]
-
-
-class Kernel(Struct):
-    """One cubin and how to launch it: `entry(keypoints, poses, *constants, batch, *nulls)`."""
-
-    file: str
-    arch: int
-    entry: str
-    poses: int
-    """For each thread block."""
-    threads: int
-    shared_bytes: int
-    offsets: list[int]
-    """Of each constant, in the artifact's file."""
-    null_pointers: int
-    registers: int
-    stages: int
 
 
 class Artifact(Struct, frozen=True):

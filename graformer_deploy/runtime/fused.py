@@ -1,26 +1,103 @@
-"""The fused kernel, launched through the CUDA driver."""
+"""The fused kernel and the two steps of `lift`, launched through the CUDA driver."""
 
+import math
+import struct
+import threading
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from graformer_deploy.bundle import gpu_kernel
 from graformer_deploy.bundle.directory import Bundle
-from graformer_deploy.bundle.manifest import Artifact, Kernel
+from graformer_deploy.bundle.gpu_kernel import ARGUMENTS, BLOCK_POSES, BLOCK_THREADS, LENS, TABLE, Kernel
+from graformer_deploy.bundle.manifest import Artifact
 from graformer_deploy.errors import UnavailableError
 from graformer_deploy.runtime.cuda.driver import api, checked, current_gpu
 from graformer_deploy.runtime.cuda.session import GpuRunner
 
-
-def kernels_for(kernels: list[Kernel], arch: int) -> list[Kernel]:
-    """Those that this GPU can run, fewest poses first. Ada (sm_89) also runs desktop Ampere's (sm_86)."""
-    if arch == 89 and all(kernel.arch != arch for kernel in kernels):
-        arch = 86
-    return sorted((kernel for kernel in kernels if kernel.arch == arch), key=lambda kernel: kernel.poses)
+_PACKED = struct.Struct("=" + "".join(ARGUMENTS.values()))
 
 
-def choose(kernels: list[Kernel], batch: int, multiprocessors: int) -> Kernel:
-    """The narrowest kernel that covers the batch in one wave; past that the widest, which reads the weights least."""
-    return next((kernel for kernel in kernels if batch <= kernel.poses * multiprocessors), kernels[-1])
+@dataclass(frozen=True)
+class LiftArguments:
+    """What a launch needs, beyond the pixels, to do all of `lift`. Addresses are on the device, and 0 is none."""
+
+    table: int
+    """The address of the layout's `table_bytes`."""
+    scores: int = 0
+    strides: Sequence[int] = (0, 0, 0, 0)
+    """In floats: from one person to the next and from one point to the next, in the pixels and then in the scores."""
+    cameras: int = 0
+    """(B, 9) floats, as the lift graph takes them. They take the place of `lens`."""
+    left_flags: int = 0
+    """(B,) bytes, nonzero for a left hand. They take the place of `left_bits`."""
+    left_bits: int = 0
+    """Person `i` is a left hand if bit `i % 64` is set."""
+    min_score: float = math.nan
+    """NaN for the model's own."""
+    lens: Sequence[float] = (0.0,) * len(LENS)
+    """The values that `LENS` names. A focal length of zero means no camera."""
+
+    def in_order(self) -> tuple[float, ...]:
+        sides = self.left_flags, self.left_bits
+        return self.table, self.scores, *self.strides, self.cameras, *sides, self.min_score, *self.lens
+
+
+_BARE_NETWORK = LiftArguments(table=0)
+
+
+def table_bytes(matrix: np.ndarray) -> bytes:
+    """A layout's (joints, points) weights, as the kernels read them."""
+    used = np.flatnonzero(matrix.any(axis=0))
+    table = np.zeros((), TABLE)
+    table["points"][: len(used)] = used
+    table["weights"][: len(used), : len(matrix)] = matrix[:, used].T
+    return table.tobytes()
+
+
+def kernel_for(kernels: list[Kernel], arch: int) -> Kernel:
+    """The newest that a GPU of this architecture can run."""
+    if fitting := [kernel for kernel in kernels if kernel.arch <= arch]:
+        return max(fitting, key=lambda kernel: kernel.arch)
+    oldest = min(kernel.arch for kernel in kernels)
+    raise UnavailableError(f"the fused kernel is for sm_{oldest} and later, not sm_{arch}")
+
+
+def block_count(batch: int, block_poses: int, multiprocessors: int) -> int:
+    """Whole waves of a block for each multiprocessor. The kernel deals the poses out, so the blocks fill evenly."""
+    waves = math.ceil(batch / (block_poses * multiprocessors))
+    return min(batch, waves * multiprocessors)
+
+
+class _Module:
+    """PTX, assembled for this GPU. The driver keeps the result in its own cache."""
+
+    def __init__(self, ptx: bytes) -> None:
+        cuda, gpu = api(), current_gpu()
+        with gpu:
+            self.handle = gpu.own(self, checked(cuda.cuModuleLoadData(ptx + b"\0")), cuda.cuModuleUnload)
+
+
+class _Entry:
+    """One of a module's kernels, and room for its arguments. The driver copies them at each launch."""
+
+    def __init__(self, module: _Module, name: str, block_poses: int, threads: int) -> None:
+        self._module, self._block_poses, self._block = module, block_poses, (threads, 1, 1)
+        self._cuda, self._gpu, self._lock = api(), current_gpu(), threading.Lock()
+        with self._gpu:
+            self._function = checked(self._cuda.cuModuleGetFunction(module.handle, name.encode()))
+        self._values = np.zeros(_PACKED.size, np.uint8)
+        offsets = np.cumsum([0, *map(struct.calcsize, ARGUMENTS.values())], dtype=np.uint64)[:-1]
+        self._addresses = offsets + np.uint64(self._values.ctypes.data)
+        self._first_address = self._addresses.ctypes.data
+
+    def launch(self, inputs: int, poses: int, constants: int, batch: int, stream: Any, lift: LiftArguments) -> None:
+        grid = (block_count(batch, self._block_poses, self._gpu.multiprocessors), 1, 1)
+        with self._lock:
+            _PACKED.pack_into(self._values.data, 0, inputs, poses, constants, batch, *lift.in_order())
+            checked(self._cuda.cuLaunchKernel(self._function, *grid, *self._block, 0, stream, self._first_address, 0))
 
 
 class FusedLauncher:
@@ -28,36 +105,43 @@ class FusedLauncher:
     any_address = True
 
     def __init__(self, kernels: list[Kernel], constants: bytes, files: dict[str, bytes]) -> None:
-        cuda, self._gpu = api(), current_gpu()
-        self._kernels = kernels_for(kernels, self._gpu.arch)
-        if not self._kernels:
-            built, here = ", ".join(sorted({f"sm_{kernel.arch}" for kernel in kernels})), f"sm_{self._gpu.arch}"
-            raise UnavailableError(
-                f"the fused kernel is for {built} and this GPU is {here}; compile with --arch {here}"
-            )
-        self._loaded = {}
-        with self._gpu:
-            base = self._gpu.allocate(self, len(constants))
-            checked(cuda.cuMemcpyHtoD(base, constants, len(constants)))
-            for kernel in self._kernels:
-                module = self._gpu.own(self, checked(cuda.cuModuleLoadData(files[kernel.file])), cuda.cuModuleUnload)
-                function = checked(cuda.cuModuleGetFunction(module, kernel.entry.encode()))
-                shared = cuda.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
-                checked(cuda.cuFuncSetAttribute(function, shared, kernel.shared_bytes))
-                # A 64-bit slot for each argument; the batch is the low half of its own.
-                values = np.array([0, 0, *(base + at for at in kernel.offsets), 0, *[0] * kernel.null_pointers], "u8")
-                addresses = np.array([values.ctypes.data + 8 * n for n in range(len(values))], "u8")
-                self._loaded[kernel.file] = function, values, addresses
+        cuda, gpu = api(), current_gpu()
+        kernel = kernel_for(kernels, gpu.arch)
+        self._entry = _Entry(_Module(files[kernel.file]), kernel.entry, kernel.poses, kernel.threads)
+        self._constants = gpu.allocate(self, len(constants))
+        with gpu:
+            checked(cuda.cuMemcpyHtoD(self._constants, constants, len(constants)))
 
-    def enqueue(self, inputs: int, outputs: int, batch: int, stream: Any) -> None:
-        kernel = choose(self._kernels, batch, self._gpu.multiprocessors)
-        function, values, addresses = self._loaded[kernel.file]
-        values[0], values[1], values[2 + len(kernel.offsets)] = inputs, outputs, batch
-        grid, block = (-(-batch // kernel.poses), 1, 1), (kernel.threads, 1, 1)
-        checked(api().cuLaunchKernel(function, *grid, *block, kernel.shared_bytes, stream, addresses.ctypes.data, 0))
+    def enqueue(self, inputs: int, outputs: int, batch: int, stream: Any, lift: LiftArguments | None = None) -> None:
+        """One launch, from normalised joints or, with `lift`, from a detector's pixels."""
+        self._entry.launch(inputs, outputs, self._constants, batch, stream, lift or _BARE_NETWORK)
 
     def capturable(self, batch: int, stream: Any) -> bool:
         return True
+
+
+class LiftSteps:
+    """`lift` round a network that another backend runs: one launch before it and one after."""
+
+    def __init__(self, ptx: bytes) -> None:
+        module = _Module(ptx)
+        self._before = _Entry(module, gpu_kernel.BEFORE_ENTRY, BLOCK_POSES, BLOCK_THREADS)
+        self._after = _Entry(module, gpu_kernel.AFTER_ENTRY, BLOCK_POSES, BLOCK_THREADS)
+
+    def before(self, pixels: int, network_inputs: int, batch: int, stream: Any, lift: LiftArguments) -> None:
+        self._before.launch(pixels, network_inputs, 0, batch, stream, lift)
+
+    def after(
+        self, pixels: int, network_outputs: int, poses: int, batch: int, stream: Any, lift: LiftArguments
+    ) -> None:
+        """It works out each person's view again from the pixels, so nothing is kept between the two launches."""
+        self._after.launch(pixels, poses, network_outputs, batch, stream, lift)
+
+
+def runnable(artifacts: list[Artifact]) -> list[Artifact]:
+    for artifact in artifacts:
+        kernel_for(artifact.kernels, current_gpu().arch)
+    return artifacts
 
 
 def open_runner(bundle: Bundle, artifact: Artifact, threads: int | None) -> GpuRunner:

@@ -15,7 +15,7 @@ BOOL = ir.IntType(1)
 GLOBAL_POINTER = ir.PointerType(addrspace=1)
 
 _PTX_VERSION = "+ptx70"  # CUDA 11.0's, so that any driver since then can assemble it
-_ARGUMENT_TYPES = {"u8": INT64, "u4": INT32, "f4": FLOAT}
+_ARGUMENT_TYPES = {"Q": INT64, "I": INT32, "f": FLOAT}
 _REGISTER_LETTERS = {BOOL: "b", INT32: "r", INT64: "l", FLOAT: "f"}
 
 
