@@ -1,7 +1,7 @@
 """What NVIDIA's assembler makes of the fused GPU kernel. It needs no GPU, and says nothing about time.
 
-    pip install nvidia-cuda-nvcc nvidia-cuda-nvdisasm
-    python benchmarks/kernel.py [MODEL ...]
+pip install nvidia-cuda-nvcc nvidia-cuda-nvdisasm
+python benchmarks/kernel.py [MODEL ...]
 """
 
 import re
@@ -26,7 +26,7 @@ class Assembled(NamedTuple):
     registers: int
     spilled_bytes: int
     shared_bytes: int
-    listing: str
+    cubin: bytes
 
 
 def assemble(ptx: bytes, arch: int) -> Assembled:
@@ -34,12 +34,19 @@ def assemble(ptx: bytes, arch: int) -> Assembled:
         source, cubin = Path(directory, "kernel.ptx"), Path(directory, "kernel.cubin")
         source.write_bytes(ptx)
         report = _run("nvcc", "ptxas", "--verbose", "--warning-as-error", f"-arch=sm_{arch}", source, "-o", cubin)
-        listing = _run("nvdisasm", "nvdisasm", "--print-code", cubin)
+        code = cubin.read_bytes()
 
     def largest(unit: str) -> int:
         return max(map(int, re.findall(rf"(\d+) {unit}", report)), default=0)
 
-    return Assembled(largest("registers"), largest("bytes stack frame"), largest("bytes smem"), listing)
+    return Assembled(largest("registers"), largest("bytes stack frame"), largest("bytes smem"), code)
+
+
+def disassemble(cubin: bytes) -> str:
+    with tempfile.TemporaryDirectory() as directory:
+        file = Path(directory, "kernel.cubin")
+        file.write_bytes(cubin)
+        return _run("nvdisasm", "nvdisasm", "--print-code", file)
 
 
 def _run(package: str, tool: str, *arguments: object) -> str:
@@ -83,8 +90,8 @@ def main() -> None:
         frontend, blocks = Frontend.of(network.skeleton, checkpoint.normalisation), network.config.blocks
         turing, later = (generate(fold(network), blocks, frontend, arch).ptx for arch in (TURING, AMPERE))
         for arch in ARCHS:
-            registers, spilled_bytes, shared_bytes, listing = assemble(turing if arch < AMPERE else later, arch)
-            figures = f"{instructions_a_pose(listing, blocks):,} | {registers} | {spilled_bytes}"
+            registers, spilled_bytes, shared_bytes, cubin = assemble(turing if arch < AMPERE else later, arch)
+            figures = f"{instructions_a_pose(disassemble(cubin), blocks):,} | {registers} | {spilled_bytes}"
             print(f"| `{name}` | sm_{arch} | {figures} | {shared_bytes // 1024} |", flush=True)
 
 

@@ -1,142 +1,224 @@
-"""The kernel's values in Triton's interpreter, and what the compiler makes of it."""
+"""The GPU kernel's PTX, executed on this machine's GPU or an emulated one, and assembled by NVIDIA's assembler."""
 
-import os
-import pickle
+import re
+from functools import cache
 
-import msgspec
 import numpy as np
 import pytest
-from helpers import drift_mm, need, python, random_checkpoint, shared
+from emulator.device import GpuArray, download
+from emulator.fixtures import emulated, gpu  # noqa: F401
+from helpers import DATA, HAND_OPTIONS, drift_mm, need, random_checkpoint, shared
+from hypothesis import given
+from hypothesis import strategies as st
 
-from graformer_deploy import UnavailableError
+from benchmarks.kernel import assemble, disassemble, instructions_a_pose
+from graformer_deploy import UnavailableError, compile
 from graformer_deploy.bundle.config import PRESETS, ModelConfig
 from graformer_deploy.bundle.directory import read_bundle
-from graformer_deploy.export.fused.program import pack, shape_of
+from graformer_deploy.bundle.gpu_kernel import Kernel
+from graformer_deploy.export import fused
+from graformer_deploy.export.job import Job
 from graformer_deploy.model.fold import fold
 from graformer_deploy.model.load import load_model
 from graformer_deploy.pose.frontend import Frontend
+from graformer_deploy.pose.metrics import root_relative
 from graformer_deploy.pose.skeleton import BODY16, H36M17, HAND21, parse_skeleton
 from graformer_deploy.pose.synthetic.scenes import synthetic_inputs
-from graformer_deploy.runtime.fused import choose, kernels_for
+from graformer_deploy.runtime.cuda.driver import api, checked, current_gpu
+from graformer_deploy.runtime.fused import FusedLauncher, block_count, kernel_for
 
-# Triton chooses its interpreter as it is imported, so this runs in a process of its own.
-INTERPRET = """
-import pickle, sys, torch
-from graformer_deploy.export.fused.cubin import Tiling, specialise
-from graformer_deploy.export.fused.kernel import graformer
-results = []
-for shape, constants, columns, x in pickle.load(open(sys.argv[1], "rb")):
-    poses = torch.full((len(x) + 1, shape.joints, 3), 7.0)
-    grid = (-(-len(x) // shape.poses(columns)),)
-    fixed = specialise(shape, constants, Tiling(columns, 4, 3))
-    graformer[grid](torch.tensor(x), poses, *map(torch.tensor, constants.values()), len(x), **fixed)
-    assert (poses[-1] == 7).all(), "it wrote past the batch"
-    results.append(poses[:-1].numpy())
-pickle.dump(results, open(sys.argv[1], "wb"))
-"""
+on_both_kernels = pytest.mark.parametrize("gpu", ["t4", "orin"], indirect=True)
+TINY = {"blocks": 2, "width": 16, "heads": 2}
 
 
-@pytest.fixture(autouse=True)
-def triton():
-    need("triton")
+def chain(joints):
+    return parse_skeleton(",".join(f"{n}-{n + 1}" for n in range(joints - 1)))
 
 
-@pytest.fixture
-def interpret(tmp_path):
-    def run(cases):
-        jobs = [(shape_of(model), pack(model, columns), columns, x) for model, columns, x in cases]
-        (tmp_path / "jobs").write_bytes(pickle.dumps(jobs))
-        python(INTERPRET, tmp_path / "jobs", env=os.environ | {"TRITON_INTERPRET": "1"})
-        return pickle.loads((tmp_path / "jobs").read_bytes())
-
-    return run
+def frontend_of(checkpoint):
+    return Frontend.of(checkpoint.network.skeleton, checkpoint.normalisation)
 
 
-def case(config, skeleton, columns, batch):
-    x = np.random.default_rng(0).normal(0, 0.5, (batch, skeleton.joints, 2)).astype(np.float32)
-    return fold(random_checkpoint(config, skeleton).network), columns, x
+def written(checkpoint, only_here=True):
+    """The kernels and the files that `compile` would put in a bundle."""
+    network = checkpoint.network
+    job = Job(fold(network), "fp16", 1, [], np.empty(0), network.config, frontend_of(checkpoint), only_here=only_here)
+    (artifact,) = fused.write(job)
+    return artifact.kernels, job.files
 
 
-def test_presets_skeletons_and_variants(interpret):
-    tiny = ModelConfig(blocks=1, width=32, heads=2)
-    variants = [{"ablation": name} for name in ("T", "C", "M", "AT", "AM")]
-    variants += [{"order": 1}, {"order": 3, "laplacian": "symmetric"}, {"convolution": "semantic", "joint_bias": True}]
-    cases = [
-        case(config, skeleton, columns, batch)
-        for config in PRESETS.values()
-        for skeleton, columns, batch in ((BODY16, 16, 1), (BODY16, 32, 1), (H36M17, 32, 1), (HAND21, 64, 2))
-    ]
-    cases += [
-        case(PRESETS["small"], skeleton, 64, 7) for skeleton in (BODY16, H36M17, parse_skeleton("0-1,1-2,0-3,3-4"))
-    ]
-    cases += [case(msgspec.structs.replace(tiny, **change), BODY16, 32, 3) for change in variants]
-    # How much FP16 costs depends on the random weights, so the yardstick is torch's own FP16 on the same ones.
-    ratios = [
-        drift_mm(poses, model.run(x)) / drift_mm(model.in_half().run(x), model.run(x))
-        for (model, _, x), poses in zip(cases, interpret(cases), strict=True)
-    ]
-    assert np.median(ratios) < 1
-    assert np.max(ratios) < 3
+def run(kernels, files, inputs):
+    """Between arrays of exactly the batch's size, so that the emulator sees any access past it."""
+    launcher = FusedLauncher(kernels, files["fused.bin"], files)
+    source, poses = GpuArray(inputs), GpuArray(np.full((*inputs.shape[:2], 3), 7, np.float32))
+    with current_gpu():
+        checked(api().cuCtxSynchronize())
+        launcher.enqueue(source.pointer, poses.pointer, len(inputs), 0)
+    return download(poses)
 
 
-@pytest.mark.parametrize("name", ["body", "base_trained"])
-def test_trained_drift(interpret, name):
-    checkpoint = load_model(name if name == "body" else shared("reference/base_trained.pth.tar"))
-    x = synthetic_inputs(Frontend.of(BODY16, checkpoint.normalisation), 16)
-    (poses,) = interpret([(fold(checkpoint.network), 64, x)])
-    assert drift_mm(poses, checkpoint.network.run(x)) <= 0.5
+def random_inputs(count, joints):
+    return np.random.default_rng(0).normal(0, 0.5, (count, joints, 2)).astype(np.float32)
 
 
-def test_a_wild_pose_spoils_only_itself(interpret):
-    model, columns, x = case(PRESETS["small"], HAND21, 64, 3)
-    wild = x.copy()
-    wild[1, 20, 1] = np.nan
-    clean, spoiled = interpret([(model, columns, x), (model, columns, wild)])
-    assert np.isnan(spoiled[1]).all()
-    np.testing.assert_array_equal(spoiled[[0, 2]], clean[[0, 2]])
+def assert_as_exact_as_fp16(config, skeleton):
+    """What FP16 costs depends on the random weights, so the yardstick is torch's own FP16 on the same ones."""
+    checkpoint, inputs = random_checkpoint(config, skeleton), random_inputs(5, skeleton.joints)
+    expected = root_relative(checkpoint.network.run(inputs))
+    torch_mm = drift_mm(fold(checkpoint.network).in_half().run(inputs), expected)
+    kernel_mm = drift_mm(run(*written(checkpoint), inputs), expected)
+    assert kernel_mm < torch_mm
 
 
-@pytest.mark.parametrize("arch", [87, 90])
-@pytest.mark.parametrize(("preset", "skeleton"), [("small", H36M17), ("base", BODY16), ("large", HAND21)])
-def test_compiles_for_tensor_cores_within_limits(preset, skeleton, arch):
-    from benchmarks.kernel import barriers_a_block
-    from graformer_deploy.export.fused.build import SHARED_KIB, tilings, widths
-    from graformer_deploy.export.fused.cubin import compile_cubin
-
-    model = fold(random_checkpoint(PRESETS[preset], skeleton).network)
-    shape = shape_of(model)
-    for columns in widths(shape, 87):
-        cubin = compile_cubin(shape, pack(model, columns), tilings(shape, arch, columns)[0], arch)
-        assert cubin.code.startswith(b"\x7fELF")
-        assert ("wgmma.mma_async" if arch == 90 else "mma.sync") in cubin.ptx
-        assert cubin.spilled_bytes == 0
-        assert cubin.shared_bytes <= 1024 * SHARED_KIB[arch]
-        assert 14 < barriers_a_block(cubin.ptx) <= 60
-        assert cubin.null_pointers == 2
+@cache
+def built_in(name):
+    return written(load_model(name), only_here=False)
 
 
-def test_the_manifest_leads_to_the_packed_constants(bundle):
+@cache
+def tiny():
+    return written(random_checkpoint(ModelConfig(**TINY), H36M17), only_here=False)
+
+
+@on_both_kernels
+@pytest.mark.parametrize("name", ["body", "body-small", "hand"])
+def test_built_in_models(gpu, name):
+    checkpoint = load_model(name)
+    inputs = synthetic_inputs(frontend_of(checkpoint), 37)
+    assert drift_mm(run(*built_in(name), inputs), root_relative(checkpoint.network.run(inputs))) <= 0.3
+
+
+@pytest.mark.parametrize("name", ["small_random", "hand_random", "large_random", "base_trained"])
+def test_against_the_authors_outputs(gpu, name):
+    """Random weights magnify rounding: FP16 operands alone cost `large_random` a millimetre."""
+    path = DATA / f"{name}.pth.tar"
+    path = path if path.exists() else shared(f"reference/{name}.pth.tar")
+    checkpoint, recorded = load_model(path, HAND_OPTIONS), np.load(path.with_name(f"{name}.npz"))
+    inputs, expected = recorded["inputs"][:13], root_relative(recorded["outputs"][:13])
+    kernel_mm = drift_mm(run(*written(checkpoint), inputs), expected)
+    assert kernel_mm < drift_mm(fold(checkpoint.network).in_half().run(inputs), expected)
+    if name in ("base_trained", "hand_random"):
+        assert kernel_mm <= 0.5
+
+
+@pytest.mark.parametrize(
+    ("gpu", "preset", "skeleton"),
+    [("t4", "small", H36M17), ("orin", "base", H36M17), ("t4", "large", HAND21)],
+    indirect=["gpu"],
+)
+def test_other_presets_and_skeletons(gpu, preset, skeleton):
+    assert_as_exact_as_fp16(PRESETS[preset], skeleton)
+
+
+@pytest.mark.parametrize(
+    ("gpu", "variant"),
+    [
+        ("orin", {"ablation": "T"}),
+        ("t4", {"ablation": "C"}),
+        ("orin", {"ablation": "M", "order": 1}),
+        ("t4", {"ablation": "AT"}),
+        ("orin", {"ablation": "AM"}),
+        ("t4", {"order": 3, "laplacian": "symmetric"}),
+        ("orin", {"convolution": "semantic", "joint_bias": True}),
+    ],
+    indirect=["gpu"],
+    ids=str,
+)
+def test_variants_and_ablations(gpu, variant):
+    assert_as_exact_as_fp16(ModelConfig(**TINY, **variant), BODY16)
+
+
+@pytest.mark.parametrize(
+    ("gpu", "joints", "width", "heads"),
+    [
+        ("orin", 2, 4, 4),
+        ("t4", 5, 20, 2),
+        ("orin", 9, 56, 8),
+        ("t4", 25, 21, 3),
+        ("orin", 32, 24, 1),
+        ("orin", 8, 100, 1),
+    ],
+    indirect=["gpu"],
+)
+def test_odd_shapes(gpu, joints, width, heads):
+    assert_as_exact_as_fp16(ModelConfig(1, width, heads, joint_bias=True), chain(joints))
+
+
+@on_both_kernels
+def test_a_pose_does_not_depend_on_its_batch(gpu):
+    inputs = random_inputs(35, 17)
+    together = run(*tiny(), inputs)
+    for batch in (1, 2, 3, 16, 17):
+        np.testing.assert_array_equal(run(*tiny(), inputs[-batch:]), together[-batch:])
+
+
+@on_both_kernels
+def test_a_wild_pose_spoils_only_itself(gpu):
+    inputs = random_inputs(12, 17)
+    wild = inputs.copy()
+    wild[1, 16, 1], wild[4, 0, 0], wild[5, 7, 1], wild[10, 3, 0] = np.nan, np.inf, -21, 640
+    spoiled, expected = run(*tiny(), wild), run(*tiny(), inputs)
+    assert np.isfinite(expected).all()
+    expected[[1, 4, 5, 10]] = np.nan
+    np.testing.assert_array_equal(spoiled, expected)
+
+
+@pytest.mark.parametrize(
+    ("emulated", "instruction"),
+    [("t4", "barrier.sync 0;"), ("orin", "barrier.sync 0;"), ("orin", "cp.async.wait_group 1;")],
+    indirect=["emulated"],
+)
+def test_every_barrier_and_wait_is_needed(emulated, instruction):
+    kernels, files = tiny()
+    name = kernel_for(kernels, current_gpu().arch).file
+    ptx = files[name].decode()
+    places = list(re.finditer(re.escape(instruction), ptx))
+    assert len(places) >= 4  # the two ends, a block, and the warps with no pose
+    for place in places:
+        with pytest.raises(UnavailableError):
+            run(kernels, files | {name: (ptx[: place.start()] + ptx[place.end() :]).encode()}, random_inputs(3, 17))
+        assert emulated.take_complaints()
+
+
+def test_the_recorded_drift_is_the_kernels(bundle, gpu):
     opened = read_bundle(bundle)
     (artifact,) = (artifact for artifact in opened.manifest.artifacts if artifact.target == "fused")
-    model = fold(load_model(bundle).network)
-    for kernel in artifact.kernels:
-        for offset, array in zip(kernel.offsets, pack(model, 16 * kernel.poses).values(), strict=True):
-            assert offset % 16 == 0
-            assert opened.files[artifact.file][offset : offset + array.nbytes] == array.tobytes()
+    inputs, expected = (array[::4] for array in opened.probes)
+    executed_mm = drift_mm(run(artifact.kernels, opened.files, np.ascontiguousarray(inputs)), expected)
+    assert drift_mm(fused.simulate(opened, artifact, inputs), expected) == pytest.approx(executed_mm, rel=0.25)
 
 
-def test_choosing_a_kernel(jetson_bundle):
-    bundle = read_bundle(jetson_bundle)
-    kernels = bundle.manifest.artifacts[-1].kernels
-    assert [choose(kernels_for(kernels, 87), batch, 8).poses for batch in (1, 8, 9, 1000)] == [1, 1, 2, 2]
-    assert {kernel.arch for kernel in kernels_for(kernels, 89)} == {86}
-    assert kernels_for(kernels, 90) == []
+@pytest.mark.parametrize("arch", [75, 87, 90, 110, 120])
+@pytest.mark.parametrize("name", ["body", "body-small", "hand"])
+def test_what_the_assembler_makes(name, arch):
+    need("nvidia")
+    kernels, files = built_in(name)
+    assembled = assemble(files[kernel_for(kernels, arch).file], arch)
+    assert assembled.spilled_bytes == 0
+    if name == "body" and arch in (87, 90):
+        # Its 70 products of 16 x 96 x 96 take 72 instructions each.
+        assert 70 * 72 < instructions_a_pose(disassemble(assembled.cubin), blocks=5) <= 20_000
 
 
-def test_declines_with_a_reason():
-    from graformer_deploy.export.fused.build import Builder
+def test_the_newest_kernel_that_fits_is_chosen():
+    kernels = [Kernel(f"{arch}.ptx", arch, "entry", 8, 256) for arch in (75, 80)]
+    assert [kernel_for(kernels, arch).arch for arch in (75, 80, 87, 90, 121)] == [75, 80, 80, 80, 80]
 
-    with pytest.raises(UnavailableError, match="4 heads of 64"):
-        shape_of(fold(random_checkpoint(ModelConfig(1, 256), BODY16).network))
-    with pytest.raises(UnavailableError, match="not sm_75"):
-        Builder(fold(random_checkpoint(PRESETS["small"], BODY16).network)).kernels(75)
+
+@given(st.integers(1, 100_000), st.integers(1, 200))
+def test_blocks_hold_the_batch_and_use_every_multiprocessor(batch, multiprocessors):
+    blocks = block_count(batch, 8, multiprocessors)
+    assert min(batch, multiprocessors) <= blocks <= batch <= 8 * blocks
+    assert 8 * (blocks - multiprocessors) < batch
+
+
+@pytest.mark.parametrize(("width", "joints"), [(132, 16), (16, 33)])
+def test_too_large_a_model_is_declined(width, joints):
+    with pytest.raises(UnavailableError, match=f"not {joints} joints and a width of {width}"):
+        written(random_checkpoint(ModelConfig(1, width), chain(joints)), only_here=False)
+
+
+def test_arch_refuses_a_gpu_that_is_too_old(tmp_path):
+    with pytest.raises(UnavailableError, match="sm_75 and later, not sm_72"):
+        compile("body-small", out=tmp_path / "bundle", targets=["fused"], archs=["sm_87", "sm_72"])
+    assert not (tmp_path / "bundle").exists()

@@ -10,7 +10,16 @@ from llvmlite import ir
 
 from graformer_deploy.kernels.emit import FLOAT
 from graformer_deploy.kernels.gpu.feed import Feed
-from graformer_deploy.kernels.gpu.fragments import BLOCK, TILE, Fragments, Halves, Sums, blocks_in, column_tiles, elementwise
+from graformer_deploy.kernels.gpu.fragments import (
+    BLOCK,
+    TILE,
+    Fragments,
+    Halves,
+    Sums,
+    blocks_in,
+    column_tiles,
+    elementwise,
+)
 from graformer_deploy.kernels.gpu.plan import Attend, Convolve, Norm, Plan
 from graformer_deploy.kernels.gpu.warp import Warp
 from graformer_deploy.kernels.walk import Convolution
