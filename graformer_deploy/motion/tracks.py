@@ -1,81 +1,114 @@
 """Giving each person the same id from frame to frame, where the detector does not."""
 
-import math
-from bisect import bisect
-from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from graformer_deploy.errors import InputError
+from graformer_deploy.motion.matching import Matcher
 from graformer_deploy.pose.arguments import numbers
 from graformer_deploy.pose.frontend import present_points
+from graformer_deploy.pose.people import People
 
-_GATE = 1.5  # the furthest a match may be, in radii of the person: about 40% of their height
-_NEIGHBOURS = 12  # tracks considered on each side of a person, which keeps a crowd linear
-
-
-@dataclass(slots=True)
-class _Track:
-    id: int
-    frame: int
-    x: float
-    y: float
-    radius: float
-    vx: float = 0.0
-    vy: float = 0.0
-
-
-def outlines(points: np.ndarray, present: np.ndarray) -> np.ndarray:
-    """Each person's centre and radius (N, 3), NaN with no points."""
-    count = np.where(present.any(axis=1), present.sum(axis=1), np.nan)
-    weights = present[:, None].astype(points.dtype)
-    points = np.where(present[..., None], points, 0)
-    centre = (weights @ points)[:, 0] / count[:, None]
-    spread = (weights @ np.square(points))[:, 0] / count[:, None] - np.square(centre)
-    return np.column_stack([centre, np.sqrt(np.maximum(spread.sum(axis=1), 1.0))])
+_MAX_GAP = 30  # frames
+_MAX_GAP_AT_HIGH_RATES = 120
+_ROWS_AT_ONCE = 4096  # keeps temporaries in the processor's cache
 
 
 class Tracker:
-    """Matches people to where the tracks were heading, nearest first. A track ends after `max_gap` frames unseen."""
+    """Matches people to where the tracks were heading, nearest first.
 
-    def __init__(self, max_gap: int = 30, first_id: int = 0) -> None:
-        self._max_gap, self._next_id, self._frame = max_gap, first_id, -1
-        self._tracks: list[_Track] = []
+    Args:
+        max_gap: A track ends after this many frames unseen.
+        first_id: The id of the first track.
+    """
 
-    def update(self, pixels: ArrayLike, scores: ArrayLike | None = None) -> np.ndarray:
-        """The ids (B,) of the next frame's people (B, K, 2); -1 for one with no points."""
+    def __init__(self, max_gap: int = _MAX_GAP, first_id: int = 0) -> None:
+        self._matcher = Matcher(max_gap, first_id)
+        self._frame = -1
+
+    def update(
+        self,
+        pixels: ArrayLike,
+        scores: ArrayLike | None = None,
+        ids: ArrayLike | None = None,
+        min_score: float | None = None,
+    ) -> np.ndarray:
+        """The ids (B,) of the next frame's people; -1 for one with no points.
+
+        Args:
+            pixels: The detector's points (B, K, 2).
+            scores: Their scores (B, K).
+            ids: The detector's own ids (B,), which are kept. Those that are negative or repeated are linked.
+            min_score: As in `Lifter.lift`.
+        """
         points = numbers(pixels, "pixels")
         if points.ndim != 3 or points.shape[2] != 2:
             raise InputError(f"pixels has shape {points.shape}; expected (people, points, 2)")
-        return np.array(self.link(outlines(points, present_points(points, scores)).tolist(), self._frame + 1), np.int64)
+        result = np.full(len(points), -1)
+        if ids is not None:
+            given = numbers(ids, "ids", np.int64)
+            if given.shape != result.shape:
+                raise InputError(f"ids has shape {given.shape}; expected {result.shape}")
+            result = _without_placeholders(given, np.zeros_like(given), np.zeros_like(given))
+            self._matcher.next_id = max(self._matcher.next_id, int(result.max(initial=-1)) + 1)
+        self._frame += 1
+        place, radius = _centres_and_radii(points, present_points(points, scores, min_score))
+        rows = ((result < 0) & (radius > 0)).nonzero()[0]
+        result[rows] = self._matcher.advance(place[rows], radius[rows], np.zeros_like(rows), np.array([self._frame]))
+        return result
 
-    def link(self, people: list[list[float]], frame: int) -> list[int]:
-        """The same from `outlines`, in plain Python: NumPy's overhead would be most of the time for a few people."""
-        self._frame = frame
-        tracks = self._tracks = [track for track in self._tracks if frame - track.frame <= self._max_gap]
-        ahead = sorted((t.x + t.vx * (gap := frame - t.frame), t.y + t.vy * gap, gap, n) for n, t in enumerate(tracks))
-        pairs = []
-        for person, (x, y, radius) in enumerate(people):
-            middle = bisect(ahead, (x,))
-            for ahead_x, ahead_y, gap, n in ahead[max(0, middle - _NEIGHBOURS) : middle + _NEIGHBOURS]:
-                known = tracks[n].radius
-                cost = math.hypot(x - ahead_x, y - ahead_y) / max(radius, known) + abs(math.log(radius / known)) / 2
-                if cost < _GATE:
-                    pairs.append((cost + 0.01 * gap, person, n))
-        ids = [-1] * len(people)
-        for _, person, n in sorted(pairs):
-            track, (x, y, radius) = tracks[n], people[person]
-            if ids[person] < 0 and (gap := frame - track.frame):
-                track.vx += ((x - track.x) / gap - track.vx) * 0.3
-                track.vy += ((y - track.y) / gap - track.vy) * 0.3
-                ids[person], track.frame, track.x, track.y, track.radius = track.id, frame, x, y, radius
-        for person, (x, y, radius) in enumerate(people):
-            if ids[person] < 0 and not math.isnan(x):
-                tracks.append(_Track(self._next_id, frame, x, y, radius))
-                ids[person], self._next_id = self._next_id, self._next_id + 1
-        return ids
+
+def link_people(people: People, present: np.ndarray) -> np.ndarray:
+    """Each person's track (N,): the file's id, or else a new one; -1 for someone with no points.
+
+    Args:
+        people: Sorted by frame. No track passes from one video to another, nor from a left hand to a right one.
+        present: Which of their points were found (N, K).
+    """
+    assert people.keypoints_px is not None
+    frames, index = people.timeline
+    video = frames.video[index]
+    left = _left_hands(people)
+    track = np.full(len(people), -1)
+    if people.track is not None:
+        track = _without_placeholders(people.track, video, 2 * index + left)
+
+    # A clock that counts frames, and on which each video starts long after the one before.
+    max_gap = min(max(_MAX_GAP, round(frames.rate())), _MAX_GAP_AT_HIGH_RATES)  # a second, at most rates
+    steps = np.clip(np.diff(frames.seconds()) * frames.rate(), 0.01, 2 * max_gap)
+    steps[np.diff(frames.video) != 0] = 2 * max_gap
+    clock = np.append(0, steps.cumsum()).round(3)
+
+    # A detector that gives exactly one person in every frame follows that person itself.
+    irregular = np.bincount(index, minlength=len(frames)) != 1
+    irregular[1:] |= (steps > max_gap) & (np.diff(frames.video) == 0)
+    irregular[index[track >= 0]] = True
+    alone = ~np.isin(video, frames.video[irregular])
+
+    first_new = next_id = int(track.max(initial=-1)) + 1
+    linked = track < 0
+    track[alone] = next_id + 2 * video[alone] + left[alone]
+    for hands in (~left, left):
+        rows = np.flatnonzero(linked & ~alone & hands)
+        if len(rows):
+            place, radius = _centres_and_radii(people.keypoints_px[rows], present[rows])
+            shown = radius > 0
+            rows = rows[shown]
+            next_id = max(next_id, int(track.max()) + 1)
+            track[rows] = next_id + _link_in_stretches(place[shown], radius[shown], clock[index[rows]], max_gap)
+    linked &= track >= 0
+    track[linked] = first_new + _in_order_of_appearance(track[linked])
+    return track
+
+
+def track_keys(people: People, track: np.ndarray) -> np.ndarray:
+    """A number (N,) for each body or hand that is followed, or -1: ids repeat between videos and a person's hands."""
+    frames, index = people.timeline
+    _, rank = np.unique(track, return_inverse=True)
+    keys = 2 * (frames.video[index] * len(track) + rank) + _left_hands(people)
+    return np.where(track >= 0, keys, -1)
 
 
 def frame_slices(frame: np.ndarray) -> list[slice]:
@@ -84,19 +117,93 @@ def frame_slices(frame: np.ndarray) -> list[slice]:
     return [slice(start, end) for start, end in pairwise(bounds) if end > start]
 
 
+def _left_hands(people: People) -> np.ndarray:
+    return np.zeros(len(people), bool) if people.side is None else people.side == "left"
+
+
+def _centres_and_radii(points: np.ndarray, present: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each person's centre as x + iy, and their points' root mean square distance from it; 0 with no points."""
+    place, radius = np.empty(len(points), complex), np.empty(len(points))
+    for start in range(0, len(points), _ROWS_AT_ONCE):
+        rows = slice(start, start + _ROWS_AT_ONCE)
+        as_complex = np.ascontiguousarray(points[rows], float).view(complex)[..., 0]
+        found = np.where(present[rows], as_complex, 0)
+        count = np.einsum("nk->n", present[rows], dtype=float)
+        share = 1 / np.maximum(count, 1)
+        place[rows] = np.einsum("nk->n", found) * share
+        mean_square = np.einsum("nk,nk->n", found.view(float), found.view(float)) * share
+        radius[rows] = np.sqrt(np.maximum(mean_square - np.abs(place[rows]) ** 2, 1.0)) * (count > 0)
+    return place, radius
+
+
+def _without_placeholders(ids: np.ndarray, video: np.ndarray, frame: np.ndarray) -> np.ndarray:
+    """An id that repeats within a frame is a placeholder, and becomes -1 throughout its video."""
+    order = np.lexsort([frame, ids, video])
+    same_id = (np.diff(ids[order]) == 0) & (np.diff(video[order]) == 0)
+    group = np.append(0, np.cumsum(~same_id))[: len(ids)]
+    repeated = group[1:][same_id & (np.diff(frame[order]) == 0)]
+    result = np.maximum(ids, -1).astype(np.int64)
+    result[order[np.isin(group, repeated)]] = -1
+    return result
+
+
+def _link_in_stretches(place: np.ndarray, radius: np.ndarray, clock: np.ndarray, max_gap: int) -> np.ndarray:
+    """Ids for people sorted by `clock`, the time in frames.
+
+    A step of the matcher costs about as much for a few hundred people as for one. So the recording is cut into
+    stretches that advance together. Each first replays the end of the one before, to take over its tracks.
+    """
+    if not len(place):
+        return np.empty(0, np.int64)
+    replay = 3 * max_gap // 2
+    length = 4 * replay
+    frame_rank = np.append(0, np.cumsum(np.diff(clock) > 0))
+    stretch, step = np.divmod(frame_rank, length)
+    stretches = int(stretch[-1]) + 1
+    replayed = np.flatnonzero((step >= length - replay) & (stretch < stretches - 1))
+    rows = np.concatenate([np.arange(len(place)), replayed])
+    stretch = np.concatenate([stretch, stretch[replayed] + 1])
+    step = np.concatenate([step, step[replayed] - length]).astype(np.int16)  # which NumPy sorts by radix
+
+    matcher = Matcher(max_gap, scenes=stretches)
+    ids = np.empty(len(rows), np.int64)
+    order = step.argsort(kind="stable")
+    for part in frame_slices(step[order]):
+        now = order[part]
+        people = rows[now]
+        frames = np.full(stretches, np.inf)  # a stretch that is over has no more tracks
+        frames[stretch[now]] = clock[people]
+        ids[now] = matcher.advance(place[people], radius[people], stretch[now], frames)
+    own_ids, replayed_ids = ids[: len(place)], ids[len(place) :]
+
+    # A replayed track continues the earlier one that ends on the same row.
+    last_own, last_replayed = np.full((2, matcher.next_id), -1)
+    np.maximum.at(last_own, own_ids, np.arange(len(place)))
+    np.maximum.at(last_replayed, replayed_ids, replayed)
+    handed_over = (last_replayed >= 0) & (last_own[own_ids[last_replayed]] == last_replayed)
+    origin = np.where(handed_over, own_ids[last_replayed], np.arange(matcher.next_id))
+    for _ in range(stretches.bit_length()):  # each round doubles how far back it reaches
+        origin = origin[origin]
+    return origin[own_ids]
+
+
+def _in_order_of_appearance(ids: np.ndarray) -> np.ndarray:
+    """The same grouping, numbered from 0."""
+    _, first_rows, groups = np.unique(ids, return_index=True, return_inverse=True)
+    return first_rows.argsort().argsort()[groups]
+
+
+def outlines(points: np.ndarray, present: np.ndarray) -> np.ndarray:
+    place, radius = _centres_and_radii(points, present)
+    return np.column_stack([place.real, place.imag, radius])
+
+
 def complete_tracks(
     frame: np.ndarray, track: np.ndarray | None, side: np.ndarray | None, shapes: np.ndarray
 ) -> np.ndarray:
-    """The file's ids, with those it lacks linked. An id that repeats within a frame is a placeholder, not an id."""
-    track = np.full(len(frame), -1) if track is None else track.copy()
-    left = np.zeros(len(frame), bool) if side is None else side == "left"
-    keys = np.column_stack([frame, track, left])[track >= 0]
-    keys = keys[np.lexsort(keys.T)]
-    twice = keys[1:, 1][(keys[1:] == keys[:-1]).all(axis=1)]
-    track[np.isin(track, twice)] = -1
-    for group in (~left, left):
-        rows = np.flatnonzero((track < 0) & group)
-        tracker, people, frames = Tracker(first_id=int(track.max(initial=-1)) + 1), shapes[rows].tolist(), frame[rows]
-        numbers = frames.tolist()
-        track[rows] = [n for part in frame_slices(frames) for n in tracker.link(people[part], numbers[part.start])]
-    return track
+    from graformer_deploy.pose.frames import Frames
+
+    number, index = np.unique(frame, return_inverse=True)
+    points = shapes[:, None, :2] + shapes[:, None, 2:] * np.array([[1, 0], [-1, 0]])
+    people = People("", points, side=side, frames=Frames(number, number * 0), frame_index=index, track=track)
+    return link_people(people, shapes[:, [2, 2]] > 0)
