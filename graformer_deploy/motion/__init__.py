@@ -1,1 +1,1 @@
-"""People over time: tracks and smoothing."""
+"""People over time: tracks, smoothing, bone lengths, upright axes, rotations and angles."""

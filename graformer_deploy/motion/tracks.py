@@ -54,7 +54,7 @@ class Tracker:
             result = _without_placeholders(given, np.zeros_like(given), np.zeros_like(given))
             self._matcher.next_id = max(self._matcher.next_id, int(result.max(initial=-1)) + 1)
         self._frame += 1
-        place, radius = _centres_and_radii(points, present_points(points, scores, min_score))
+        place, radius = centres_and_radii(points, present_points(points, scores, min_score))
         rows = ((result < 0) & (radius > 0)).nonzero()[0]
         result[rows] = self._matcher.advance(place[rows], radius[rows], np.zeros_like(rows), np.array([self._frame]))
         return result
@@ -93,7 +93,7 @@ def link_people(people: People, present: np.ndarray) -> np.ndarray:
     for hands in (~left, left):
         rows = np.flatnonzero(linked & ~alone & hands)
         if len(rows):
-            place, radius = _centres_and_radii(people.keypoints_px[rows], present[rows])
+            place, radius = centres_and_radii(people.keypoints_px[rows], present[rows])
             shown = radius > 0
             rows = rows[shown]
             next_id = max(next_id, int(track.max()) + 1)
@@ -121,7 +121,7 @@ def _left_hands(people: People) -> np.ndarray:
     return np.zeros(len(people), bool) if people.side is None else people.side == "left"
 
 
-def _centres_and_radii(points: np.ndarray, present: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def centres_and_radii(points: np.ndarray, present: np.ndarray, min_radius: float = 1.0) -> tuple[np.ndarray, np.ndarray]:
     """Each person's centre as x + iy, and their points' root mean square distance from it; 0 with no points."""
     place, radius = np.empty(len(points), complex), np.empty(len(points))
     for start in range(0, len(points), _ROWS_AT_ONCE):
@@ -132,7 +132,7 @@ def _centres_and_radii(points: np.ndarray, present: np.ndarray) -> tuple[np.ndar
         share = 1 / np.maximum(count, 1)
         place[rows] = np.einsum("nk->n", found) * share
         mean_square = np.einsum("nk,nk->n", found.view(float), found.view(float)) * share
-        radius[rows] = np.sqrt(np.maximum(mean_square - np.abs(place[rows]) ** 2, 1.0)) * (count > 0)
+        radius[rows] = np.sqrt(np.maximum(mean_square - np.abs(place[rows]) ** 2, min_radius**2)) * (count > 0)
     return place, radius
 
 
@@ -194,7 +194,7 @@ def _in_order_of_appearance(ids: np.ndarray) -> np.ndarray:
 
 
 def outlines(points: np.ndarray, present: np.ndarray) -> np.ndarray:
-    place, radius = _centres_and_radii(points, present)
+    place, radius = centres_and_radii(points, present)
     return np.column_stack([place.real, place.imag, radius])
 
 

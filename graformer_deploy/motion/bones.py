@@ -1,0 +1,83 @@
+"""Bone lengths: measuring them, fitting them to a person's height, and holding a pose to them."""
+
+from functools import cache
+
+import numpy as np
+
+from graformer_deploy.errors import InputError
+from graformer_deploy.motion.vectors import norm
+from graformer_deploy.pose.skeleton import Skeleton, parse_skeleton, skeleton_with
+
+# Drillis and Contini's proportions put the ankle at 3.9% of a person's height and the eyes at 93.6%.
+ANKLE_SHARE = 0.039
+_ANKLE_TO_HEAD_SHARE = 0.936 - ANKLE_SHARE
+_MIN_HEIGHT_M, _MAX_HEIGHT_M = 0.3, 2.8
+_TINY = 1e-12
+
+
+class Bones:
+    """A skeleton's bones, each numbered as the joint at its end. The root's has no length.
+
+    Poses are (3, J, N), and lengths (J, N).
+    """
+
+    def __init__(self, skeleton: Skeleton) -> None:
+        self.skeleton = skeleton
+        self._twins = np.array(skeleton.mirror)
+        identity = np.eye(skeleton.joints, dtype=np.float32)
+        self._to_bones = np.zeros_like(identity)
+        self._to_joints = np.zeros_like(identity)
+        for joint, parent in skeleton.bones:
+            self._to_bones[joint] = identity[joint] - identity[parent]
+            self._to_joints[joint] = identity[joint] + self._to_joints[parent]
+
+    def vectors(self, poses: np.ndarray) -> np.ndarray:
+        """From each joint's parent to the joint."""
+        return self._to_bones @ poses
+
+    def lengths(self, poses: np.ndarray) -> np.ndarray:
+        return norm(self.vectors(poses))
+
+    def symmetric(self, lengths: np.ndarray) -> np.ndarray:
+        """Left and right made equal."""
+        return (lengths + lengths[self._twins]) / 2
+
+    def height_m(self, lengths: np.ndarray) -> np.ndarray:
+        """The height (N,) of bodies with these bones."""
+        return _height_weights(self.skeleton) @ lengths
+
+    def hold(self, poses: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+        """The poses with these lengths. The root stays where it is, and each bone keeps its direction."""
+        vectors = self.vectors(poses)
+        return poses[:, :1] + self._to_joints @ (vectors * (lengths / (norm(vectors) + _TINY)))
+
+
+@cache
+def bones_of(skeleton: Skeleton) -> Bones:
+    return Bones(skeleton)
+
+
+@cache
+def _height_weights(skeleton: Skeleton) -> np.ndarray:
+    shares = {"knee": 0.5, "ankle": 0.5, "spine": 1.0, "thorax": 1.0, "nose": 1.0, "head": 1.0}  # two legs, one trunk
+    parts = (name.rpartition("_")[2] for name in skeleton.joint_names)
+    return np.array([shares.get(part, 0.0) / _ANKLE_TO_HEAD_SHARE for part in parts], np.float32)
+
+
+def check_height(height_m: float | None, skeleton: Skeleton | None = None) -> None:
+    if height_m is None:
+        return
+    if not _MIN_HEIGHT_M <= height_m <= _MAX_HEIGHT_M:
+        raise InputError(f"the height is {height_m:g}; expected metres, from {_MIN_HEIGHT_M} to {_MAX_HEIGHT_M}")
+    if skeleton is not None and not skeleton.is_body:
+        raise InputError(f"a height sets the bones of a body, not those of a {skeleton.name} skeleton; leave it out")
+
+
+def choose_skeleton(skeleton: Skeleton | str, joints: int) -> Skeleton | None:
+    """The one that is given or named; for `auto`, the built-in one with this many joints, if there is one."""
+    if skeleton == "auto":
+        return skeleton_with(joints)
+    chosen = parse_skeleton(skeleton) if isinstance(skeleton, str) else skeleton
+    if chosen.joints != joints:
+        raise InputError(f"the poses have {joints} joints; a {chosen.name} skeleton has {chosen.joints}")
+    return chosen

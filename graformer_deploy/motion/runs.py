@@ -1,0 +1,82 @@
+"""Rows put in order of track and time, and cut into runs of unbroken motion."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+MAX_GAP_S = 0.5
+"""The longest time without a pose that is bridged."""
+MAX_REACH = 48
+"""The most rows on each side that a filter takes, whatever the frame rate."""
+
+_BLOCK = 4096
+_MARGIN = 3 * MAX_REACH  # for filters of filters
+
+
+@dataclass(frozen=True)
+class Runs:
+    """Arrays that go with it have time as their last axis, which is what NumPy is fast along."""
+
+    time_s: np.ndarray  # (N,), rising within a run
+    starts: np.ndarray  # (N,), whether each row begins a run
+
+    @classmethod
+    def of(cls, keys: np.ndarray, time_s: np.ndarray) -> "Runs":
+        """From rows sorted by key and then by time. A run ends with its key, or at a long gap."""
+        starts = np.ones(len(keys), bool)
+        starts[1:] = (np.diff(keys) != 0) | (np.diff(time_s) > MAX_GAP_S * 1.001)
+        return cls(time_s, starts)
+
+    def __len__(self) -> int:
+        return len(self.starts)
+
+    def __getitem__(self, rows: slice) -> "Runs":
+        starts = self.starts[rows].copy()
+        starts[:1] = True
+        return Runs(self.time_s[rows], starts)
+
+    @cached_property
+    def number(self) -> np.ndarray:
+        """The run (N,) that each row is in."""
+        return self.starts.cumsum() - 1
+
+    @cached_property
+    def first(self) -> np.ndarray:
+        """The first row (N,) of each row's run."""
+        return np.flatnonzero(self.starts)[self.number]
+
+    @cached_property
+    def last(self) -> np.ndarray:
+        """The last row (N,) of each row's run."""
+        return np.flatnonzero(np.roll(self.starts, -1))[self.number]
+
+    @cached_property
+    def step_s(self) -> float:
+        """The usual time from one row to the next."""
+        steps = np.diff(self.time_s)[~self.starts[1:]]
+        return float(np.median(steps)) if len(steps) else MAX_GAP_S
+
+
+def rows_in_order(keys: np.ndarray, time_s: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+    """The wanted rows, sorted by key and then by time."""
+    rows = np.flatnonzero(wanted)
+    return rows[np.lexsort([time_s[rows], keys[rows]])]
+
+
+def interpolate(values: np.ndarray, time_s: np.ndarray, after: np.ndarray, at_s: np.ndarray) -> np.ndarray:
+    """Values (..., N) at other times, each of which lies between the row `after` and the one before it."""
+    share = (at_s - time_s[after - 1]) / (time_s[after] - time_s[after - 1])
+    return values[..., after - 1] * (1 - share) + values[..., after] * share
+
+
+def in_blocks(filter_rows: Callable[..., np.ndarray], runs: Runs, *arrays: np.ndarray) -> np.ndarray:
+    """`filter_rows(runs, *arrays)`, a block of rows at a time, which keeps its temporaries in the processor's cache."""
+    parts = []
+    for start in range(0, len(runs), _BLOCK):
+        first = max(start - _MARGIN, 0)
+        rows = slice(first, start + _BLOCK + _MARGIN)
+        result = filter_rows(runs[rows], *(array[..., rows] for array in arrays))
+        parts.append(result[..., start - first :][..., :_BLOCK])
+    return np.concatenate(parts, axis=-1)
