@@ -14,6 +14,8 @@ from graformer_deploy.motion.clip_smoothing import smooth_tracks
 from graformer_deploy.motion.runs import Runs, rows_in_order
 from graformer_deploy.motion.upright import CAMERA_UP, estimate_up, floor_heights, sole_heights, upright_axes
 from graformer_deploy.pose.arguments import numbers
+from graformer_deploy.motion.vectors import dot
+from graformer_deploy.pose.camera import Camera
 from graformer_deploy.pose.frontend import left_hands
 from graformer_deploy.pose.skeleton import Skeleton
 
@@ -36,7 +38,7 @@ class Motion:
         skeleton: By default, the built-in one with J joints.
 
     Attributes:
-        up: After `upright`, each video's up (videos, 3) in its camera's axes. Before it, None.
+        up: After `upright`, each row's up (N, 3) in the camera's axes. Before it, None.
     """
 
     def __init__(
@@ -80,7 +82,7 @@ class Motion:
 
     def __getitem__(self, rows: slice | np.ndarray) -> "Motion":
         """Some of the rows, such as `motion[motion.tracks == 2]`."""
-        names = ("poses", "time_s", "tracks", "videos", "roots", "seen", "side")
+        names = ("poses", "time_s", "tracks", "videos", "roots", "seen", "side", "up")
         return self._with(**{name: value[rows] for name in names if np.ndim(value := getattr(self, name))})
 
     @property
@@ -103,42 +105,36 @@ class Motion:
         )
         return self._with(poses=poses, roots=roots, seen=self.seen & self.valid[:, None])
 
-    def upright(self, world_to_camera: ArrayLike | None = None) -> "Motion":
+    def upright(self, camera: Camera | None = None) -> "Motion":
         """The same motion with z up, and with roots that put the floor at z = 0.
 
         Args:
-            world_to_camera: The camera's extrinsics [R|t] in metres, (3, 4) or one for each video, in a world whose z
-                is up. Without them, up is estimated from the people who stand, x is to the camera's right, y is away
-                from it, and each video's first root is above the origin.
+            camera: If it has `world_to_camera`, x and y are that world's. Otherwise up is estimated from the people
+                who stand, x is to the camera's right, y is away from it, and each video begins above the origin.
         """
         if self.up is not None:
             raise InputError("these poses are upright already")
         rows = rows_in_order(self.tracks, self.time_s, self.valid)
-        videos = int(self.videos.max(initial=0)) + 1
-        up = self._estimate_up(rows, videos)
-        if world_to_camera is None:
-            if np.isnan(up[0, self.videos[rows]]).any():
+        up = self._estimate_up(rows)[:, self.videos]
+        extrinsics = None if camera is None else camera.for_people(len(self)).world_to_camera
+        if extrinsics is None:
+            if np.isnan(up[0, rows]).any() and self.skeleton.is_body:
                 _log.warning("Nobody stands in view to show which way is up, so the camera is taken to be level.")
-            rotations = upright_axes(np.where(np.isnan(up), CAMERA_UP[:, None], up))
+            turn = upright_axes(np.where(np.isnan(up), CAMERA_UP[:, None], up)).astype(np.float32)
         else:
-            rotations, camera_m = _camera_in_world(world_to_camera, up)
+            turn = extrinsics[..., :3].astype(np.float32)
+            _check_z_is_up(turn[..., 2], up)
 
-        turn = rotations.astype(np.float32).swapaxes(1, 2)[self.videos]
         poses = self.poses @ turn
         roots = np.full((len(self), 3), np.nan, np.float32)
-        if len(rows) and self.roots is None:
+        if self.roots is None:
             roots[rows, :2] = 0
             roots[rows, 2] = -sole_heights(poses[rows].T, self.skeleton)
-        elif len(rows) and self.roots is not None:
-            roots[rows] = (self.roots[rows, None] @ turn[rows])[:, 0]
-            if world_to_camera is None:
-                by_time = rows_in_order(self.videos, self.time_s, self.valid)
-                first = by_time[np.searchsorted(self.videos[by_time], self.videos[rows])]
-                roots[rows, :2] -= roots[first, :2]
-            else:
-                roots[rows] += camera_m[self.videos[rows]]
+        elif len(rows):
+            origins = self._first_roots(self.roots) if extrinsics is None else extrinsics[..., 3]
+            roots[rows] = ((self.roots - origins)[:, None] @ turn)[rows, 0]
             roots[rows, 2] -= floor_heights(poses[rows].T, roots[rows, 2], self.tracks[rows], self.skeleton)
-        return self._with(poses=poses, roots=roots, up=rotations[:, 2])
+        return self._with(poses=poses, roots=roots, up=turn[..., 2])
 
     def angles(self) -> dict[str, np.ndarray]:
         """Joint angles (N,) in degrees, by name. The trunk's lean is among them once the motion is upright."""
@@ -148,13 +144,19 @@ class Motion:
             return hand_angles(joints, left_hands(self.side, len(self)))
         return body_angles(joints, upright=self.up is not None)
 
-    def _estimate_up(self, rows: np.ndarray, videos: int) -> np.ndarray:
+    def _estimate_up(self, rows: np.ndarray) -> np.ndarray:
+        videos = int(self.videos.max(initial=0)) + 1
         if not len(rows):
             return np.full((3, videos), np.nan)
         runs = Runs.of(self.tracks[rows], self.time_s[rows])
         roots = None if self.roots is None else self.roots[rows].T
         poses = np.ascontiguousarray(self.poses[rows].T)
         return estimate_up(poses, roots, runs, self.videos[rows], videos, self.skeleton)
+
+    def _first_roots(self, roots: np.ndarray) -> np.ndarray:
+        """For each row, the first root (N, 3) of its video."""
+        by_time = rows_in_order(self.videos, self.time_s, self.valid)
+        return roots[by_time.take(np.searchsorted(self.videos[by_time], self.videos), mode="clip")]
 
     def _check_rows(self) -> None:
         if not np.isfinite(self.time_s).all():
@@ -184,20 +186,13 @@ def _column(values: ArrayLike, name: str, dtype: type, *shape: int) -> np.ndarra
     return array
 
 
-def _camera_in_world(world_to_camera: ArrayLike, estimated_up: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each video's rotation (V, 3, 3) from the camera's axes to the world's, and the camera's place (V, 3)."""
-    given, shape = numbers(world_to_camera, "world_to_camera"), (estimated_up.shape[1], 3, 4)
-    if given.shape not in (shape, shape[1:]):
-        raise InputError(f"world_to_camera has shape {given.shape}; expected (3, 4), as [R|t]")
-    extrinsics = np.broadcast_to(given, shape)
-    rotations = extrinsics[..., :3].swapaxes(1, 2)
-    orthonormal = np.allclose(rotations @ extrinsics[..., :3], np.eye(3), atol=1e-2)
-    if not (orthonormal and np.isfinite(given).all() and (np.linalg.det(rotations) > 0).all()):
-        raise InputError("world_to_camera is not a rotation beside a translation; expected [R|t]")
-    off_deg = np.degrees(np.arccos(np.einsum("vc,cv->v", rotations[:, 2], estimated_up).clip(-1, 1)))
-    if (off_deg > _MAX_DISAGREEMENT_DEG).any():
-        raise InputError(
-            f"people stand {np.nanmax(off_deg):.0f} degrees from the z of the camera's extrinsics; "
-            "expected a world whose z is up. Turn the extrinsics, or leave them out to have up estimated"
-        )
-    return rotations, -np.einsum("vwc,vc->vw", rotations, extrinsics[..., 3])
+def _check_z_is_up(world_z: np.ndarray, estimated_up: np.ndarray) -> None:
+    """Many calibrations put z into a chessboard, or y up. Both arguments are in the camera's axes."""
+    cosines = dot(world_z.T, estimated_up)
+    if np.isfinite(cosines).any():
+        off_deg = np.degrees(np.arccos(np.nanmedian(cosines).clip(-1, 1)))
+        if off_deg > _MAX_DISAGREEMENT_DEG:
+            raise InputError(
+                f"people stand {off_deg:.0f} degrees from the z of the camera's world_to_camera; expected a world "
+                "whose z is up. Turn it, or leave it out to have up estimated"
+            )

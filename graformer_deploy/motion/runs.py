@@ -65,6 +65,13 @@ def rows_in_order(keys: np.ndarray, time_s: np.ndarray, wanted: np.ndarray) -> n
     return rows[np.lexsort([time_s[rows], keys[rows]])]
 
 
+def rows_of_tracks(keys: np.ndarray, time_s: np.ndarray, valid: np.ndarray) -> list[np.ndarray]:
+    """The rows, in order of time, of each track that has a valid one. The track with the most comes first."""
+    rows = rows_in_order(keys, time_s, (keys >= 0) & np.isin(keys, keys[valid]))
+    tracks = np.split(rows, np.flatnonzero(np.diff(keys[rows])) + 1) if len(rows) else []
+    return sorted(tracks, key=lambda track: -np.count_nonzero(valid[track]))
+
+
 def interpolate(values: np.ndarray, time_s: np.ndarray, after: np.ndarray, at_s: np.ndarray) -> np.ndarray:
     """Values (..., N) at other times, each of which lies between the row `after` and the one before it."""
     share = (at_s - time_s[after - 1]) / (time_s[after] - time_s[after - 1])

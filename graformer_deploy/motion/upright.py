@@ -77,9 +77,9 @@ def _levelled(up: np.ndarray, spread: np.ndarray) -> np.ndarray:
 
 
 def upright_axes(up: np.ndarray) -> np.ndarray:
-    """Rotations (S, 3, 3) from the camera's axes to x right, y away and z along `up` (3, S)."""
+    """Matrices (N, 3, 3) whose columns are x to the camera's right, y away from it, and z along `up` (3, N)."""
     away = unit(cross(up, np.array([1.0, 0.0, 0.0])))
-    return np.stack([cross(away, up), away, up]).transpose(2, 0, 1)
+    return np.stack([cross(away, up), away, up]).T
 
 
 def floor_heights(poses: np.ndarray, root_heights: np.ndarray, keys: np.ndarray, skeleton: Skeleton) -> np.ndarray:

@@ -1,0 +1,53 @@
+"""What the BVH and TRC writers share: one person, at an even rate, with y up."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from graformer_deploy.errors import InputError
+from graformer_deploy.formats.writers.columns import printed_rows
+from graformer_deploy.motion.motion import Motion
+from graformer_deploy.motion.runs import MAX_GAP_S, Runs, interpolate, rows_in_order
+
+_MAX_FRAMES = 2_000_000
+_Z_UP_TO_Y_UP = np.array([[1.0, 0, 0], [0, 0, -1], [0, 1, 0]])
+
+
+class EvenTrack(NamedTuple):
+    fps: float
+    time_s: np.ndarray  # (F,)
+    joints_m: np.ndarray  # (F, J, 3), in the world
+    known: np.ndarray  # (F,): false in a long gap, which is a straight line, and beyond the first and last pose
+
+
+def even_track(motion: Motion) -> EvenTrack:
+    """From the track's first row to its last. Motion that is not upright is made so."""
+    motion = motion[motion.tracks >= 0]
+    if (tracks := len(np.unique(motion.tracks))) > 1:
+        raise InputError(f"this format holds one person, not {tracks}; choose with motion[motion.tracks == id]")
+    rows = rows_in_order(motion.tracks, motion.time_s, motion.valid)
+    if not len(rows):
+        raise InputError("there is no pose to write")
+    motion = motion.upright() if motion.up is None else motion
+    assert motion.roots is not None
+    time_s = motion.time_s[rows]
+    fps = motion.fps or 1 / Runs.of(motion.tracks[rows], time_s).step_s
+    start_s, span_s = motion.time_s.min(), np.ptp(motion.time_s)
+    if span_s * fps >= _MAX_FRAMES:
+        raise InputError(f"the track lasts {span_s:g} s at {fps:g} fps; this format takes {_MAX_FRAMES:,} frames")
+    even_s = start_s + np.arange(round(span_s * fps) + 1) / fps
+
+    joints = (motion.poses[rows] + motion.roots[rows, None].astype(float)) @ _Z_UP_TO_Y_UP
+    inside_s = even_s.clip(time_s[0], time_s[-1])
+    known = np.abs(even_s - inside_s) < 0.5 / fps
+    if len(rows) == 1:
+        return EvenTrack(fps, even_s, joints.repeat(len(even_s), axis=0), known)
+    after = time_s.searchsorted(inside_s).clip(1, len(rows) - 1)
+    to_nearest_s = np.minimum(inside_s - time_s[after - 1], time_s[after] - inside_s)
+    known &= (time_s[after] - time_s[after - 1] <= MAX_GAP_S) | (to_nearest_s < 0.5 / fps)
+    return EvenTrack(fps, even_s, interpolate(joints.T, time_s, after, inside_s).T, known)
+
+
+def separated_rows(values: np.ndarray, separator: bytes) -> list[bytes]:
+    """Each row of numbers (N, C) as text, to five decimals, the least that is printed with no exponent."""
+    return [row.replace(b",", separator) for row in printed_rows(values.round(5) + 0.0)]  # adding 0 turns -0 into 0
