@@ -32,7 +32,15 @@ class Lifted:
 
             number = found.all_frames
             names = np.array([found.frame_names.get(n, "") for n in number.tolist()]) if found.frame_names else None
-            people = People("", found.points, found.layout, found.scores, None, Camera.of(found.image_size, found.focal_px), found.side)
+            people = People(
+                "",
+                found.points,
+                found.layout,
+                found.scores,
+                None,
+                Camera.of(found.image_size, found.focal_px),
+                found.side,
+            )
             frames = Frames(number, number * 0, names=names)
             index = number.searchsorted(found.frame)
             vars(self)["people"] = replace(people, frames=frames, frame_index=index, track_names=found.track_names)

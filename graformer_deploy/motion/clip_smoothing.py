@@ -3,10 +3,10 @@
 import numpy as np
 
 from graformer_deploy.motion.bones import Bones, bones_of
-from graformer_deploy.motion.vectors import norm
 from graformer_deploy.motion.feet import ankles_of, stillness
 from graformer_deploy.motion.runs import Runs, in_blocks, interpolate, rows_in_order
 from graformer_deploy.motion.swaps import find_swaps, unswap
+from graformer_deploy.motion.vectors import norm
 from graformer_deploy.motion.windows import Window, bridge, limited, running_median
 from graformer_deploy.pose.skeleton import Skeleton
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from graformer_deploy.motion.vectors import norm
 from graformer_deploy.motion.runs import Runs
+from graformer_deploy.motion.vectors import norm
 from graformer_deploy.pose.skeleton import Skeleton
 
 _STILL_M_S = 0.25

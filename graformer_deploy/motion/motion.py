@@ -13,8 +13,8 @@ from graformer_deploy.motion.bones import check_height, choose_skeleton
 from graformer_deploy.motion.clip_smoothing import smooth_tracks
 from graformer_deploy.motion.runs import Runs, rows_in_order
 from graformer_deploy.motion.upright import CAMERA_UP, estimate_up, floor_heights, sole_heights, upright_axes
-from graformer_deploy.pose.arguments import numbers
 from graformer_deploy.motion.vectors import dot
+from graformer_deploy.pose.arguments import numbers
 from graformer_deploy.pose.camera import Camera
 from graformer_deploy.pose.frontend import left_hands
 from graformer_deploy.pose.skeleton import Skeleton
@@ -99,7 +99,7 @@ class Motion:
         """
         check_height(height_m, self.skeleton)
         if self.up is not None:
-            raise InputError("smoothing needs the camera's axes, to treat depth apart; call smoothed() before upright()")
+            raise InputError("smoothing needs the camera's axes; call smoothed() before upright()")
         poses, roots = smooth_tracks(
             self.poses, self.roots, self.seen, self.tracks, self.time_s, self.skeleton, height_m, undo_swaps
         )

@@ -71,7 +71,7 @@ def _follows_helper(name: str) -> bool:
 
 
 def _branch_rotation(skeleton: Skeleton, name: str, at: Joints, inherited: np.ndarray) -> np.ndarray:
-    """The turn of the pelvis, the chest or the palm, which several bones show. Any other joint turns with its parent."""
+    """The turn of the pelvis, the chest or the palm, from its bones. Other joints turn with their parents."""
     axes_by_joint = {"pelvis": pelvis_axes, "thorax": chest_axes} if skeleton.is_body else {}
     axes_by_joint |= {"wrist": palm_axes} if skeleton.is_hand else {}
     if name not in axes_by_joint:

@@ -233,7 +233,7 @@ class Smoother:
     def _step_root(
         self, before: _State, given: np.ndarray, swapped: np.ndarray, step_s: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
-        """The ray takes a One Euro filter. The distance takes a slow alpha-beta filter, which a walk does not outrun."""
+        """A One Euro filter for the ray, and for the distance a slow alpha-beta filter, which follows a walk."""
         last = np.where(np.isnan(before.root), given, before.root)
         change = np.where(np.isnan(given), 0, given - last)
         velocity = before.root_velocity.copy()

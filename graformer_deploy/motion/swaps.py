@@ -53,7 +53,9 @@ def unswap_people(people: People, track: np.ndarray) -> People:
     runs = Runs.of(keys[rows], time_s[rows])
     sources = np.tile(np.arange(points.shape[1], dtype=np.int16), (len(points), 1))
     sources[rows] = find_swaps(points[rows], present[rows], runs, LAYOUTS.get(people.layout or "", ()))
-    return replace(people, keypoints_px=unswap(points, sources), scores=None if scores is None else unswap(scores, sources))
+    return replace(
+        people, keypoints_px=unswap(points, sources), scores=None if scores is None else unswap(scores, sources)
+    )
 
 
 def unswap(values: np.ndarray, sources: np.ndarray) -> np.ndarray:

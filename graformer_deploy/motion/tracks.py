@@ -121,7 +121,9 @@ def _left_hands(people: People) -> np.ndarray:
     return np.zeros(len(people), bool) if people.side is None else people.side == "left"
 
 
-def centres_and_radii(points: np.ndarray, present: np.ndarray, min_radius: float = 1.0) -> tuple[np.ndarray, np.ndarray]:
+def centres_and_radii(
+    points: np.ndarray, present: np.ndarray, min_radius: float = 1.0
+) -> tuple[np.ndarray, np.ndarray]:
     """Each person's centre as x + iy, and their points' root mean square distance from it; 0 with no points."""
     place, radius = np.empty(len(points), complex), np.empty(len(points))
     for start in range(0, len(points), _ROWS_AT_ONCE):

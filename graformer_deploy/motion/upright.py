@@ -3,9 +3,9 @@
 import numpy as np
 
 from graformer_deploy.motion.bones import ANKLE_SHARE, bones_of
-from graformer_deploy.motion.vectors import cross, norm, ramp, unit
 from graformer_deploy.motion.feet import ankles_of, stillness
 from graformer_deploy.motion.runs import Runs
+from graformer_deploy.motion.vectors import cross, norm, ramp, unit
 from graformer_deploy.pose.skeleton import Skeleton
 
 CAMERA_UP = np.array([0.0, -1.0, 0.0])

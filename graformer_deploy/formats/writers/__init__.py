@@ -3,8 +3,6 @@
 from collections.abc import Callable
 from pathlib import Path
 
-import numpy as np
-
 from graformer_deploy.errors import InputError
 from graformer_deploy.formats.lifted import Lifted
 from graformer_deploy.formats.writers.bvh import write_bvh
