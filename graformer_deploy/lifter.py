@@ -1,6 +1,7 @@
 """2D joints in, 3D poses out."""
 
 import logging
+import math
 import pickle
 from functools import lru_cache
 from pathlib import Path
@@ -20,6 +21,7 @@ from graformer_deploy.pose.geometry import MAX_INPUT, MAX_MISFIT
 from graformer_deploy.pose.people import People
 from graformer_deploy.runtime.backends import BACKENDS, GRAPHS
 from graformer_deploy.runtime.cuda.arrays import on_gpu
+from graformer_deploy.runtime.lift_cpu import fastest_frontend
 from graformer_deploy.runtime.runner import describe, open_checked, runnable_artifacts
 
 _log = logging.getLogger(__name__)
@@ -39,6 +41,7 @@ class Lifter:
         self.joint_names = bundle.manifest.skeleton.joint_names
         self.backend, self.precision, self.device = str(artifact.backend), artifact.precision, self.runner.device
         self.description = describe(bundle, artifact, self.runner)
+        self._steps = fastest_frontend(bundle)
         self._input_shape = (len(self.joint_names), 2)
         self._opened_from = (_only_for(self.backend, bundle), self.backend, self.precision, threads)
 
@@ -111,7 +114,12 @@ class Lifter:
             max_misfit: How far a pose may miss the person's joints, as a share of their size.
         """
         batch = self._batch(pixels, layout, image_size, scores, focal_px, side, min_score, camera)
-        return self._lift(batch, max_misfit).poses
+        if not (0 < len(batch.pixels) <= _ROWS_AT_ONCE and max_misfit > 0):
+            return self._lift(batch, max_misfit).poses
+        poses = self._steps.poses(batch, self.runner.run, max_misfit)  # a live loop need not pay for the rest
+        if math.isnan(poses[0, 0, 0]) and np.isnan(poses[:, 0, 0]).all():
+            refuse_fractions(batch)
+        return poses
 
     def lift_in_full(
         self,
@@ -180,18 +188,17 @@ class Lifter:
     def _lift(self, batch: Batch, max_misfit: float) -> Lifts:
         if not max_misfit > 0:
             raise InputError(f"max_misfit is {max_misfit}; expected a positive share, such as {MAX_MISFIT}")
-        count, joints = len(batch.pixels), len(self.joint_names)
+        count = len(batch.pixels)
         if 0 < count <= _ROWS_AT_ONCE:
-            lifts = self.frontend.lift(batch, self.runner.run, max_misfit)
+            lifts = self._steps.lift(batch, self.runner.run, max_misfit)
         else:
-            lifts = Lifts.empty(count, joints)
+            lifts = Lifts.empty(count, len(self.joint_names))
             for start in range(0, count, _ROWS_AT_ONCE):
                 rows = slice(start, start + _ROWS_AT_ONCE)
-                for whole, part in zip(
-                    lifts, self.frontend.lift(batch.rows(rows), self.runner.run, max_misfit), strict=True
-                ):
+                parts = self._steps.lift(batch.rows(rows), self.runner.run, max_misfit)
+                for whole, part in zip(lifts, parts, strict=True):
                     whole[rows] = part
-        if count and not lifts.valid[0] and not lifts.valid.any():
+        if count and not lifts.valid.any():
             refuse_fractions(batch)
         return lifts
 

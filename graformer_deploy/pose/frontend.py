@@ -20,10 +20,11 @@ from graformer_deploy.pose.skeleton import Skeleton
 
 MIN_PIXEL = 3.0  # MediaPipe's fractions pass 1 for joints that are out of view
 
+OVERFLOW = "the network overflowed on this input; compile it with --precision fp32"
+
 Side = str | Sequence[str] | np.ndarray | None
 Network = Callable[[np.ndarray], np.ndarray]
 
-_NUMPY = ArrayOperations(np, np.zeros(0))
 _NO_CAMERA = np.zeros((1, len(Lens._fields)), np.float32)
 _IS_LEFT = {"left": np.array([True]), "right": np.array([False])}
 
@@ -82,6 +83,8 @@ class Frontend:
     normalisation: Normalisation
     layouts: dict[str, np.ndarray]
     """(J, K) weights by layout name."""
+    dtype: type = np.float64
+    """What NumPy computes in. Graphs and generated code use float32."""
 
     @classmethod
     def of(cls, skeleton: Skeleton, normalisation: Normalisation) -> "Frontend":
@@ -159,10 +162,10 @@ class Frontend:
         used = batch.table.points
         scores = np.inf if batch.scores is None else _as_float32(batch.scores[:, used])
         with np.errstate(all="ignore"):  # missing points are NaN or worse until they are masked
-            points = geometry.Points(*(batch.pixels[:, used, axis].astype(float) for axis in (0, 1)), scores)
-            lens, weights = Lens.of_rows(batch.lens.astype(float)), batch.table.weights.astype(float)
+            points = geometry.Points(*(batch.pixels[:, used, axis].astype(self.dtype) for axis in (0, 1)), scores)
+            lens, weights = Lens.of_rows(batch.lens.astype(self.dtype)), batch.table.weights.astype(self.dtype)
             arguments = (points, weights, lens, batch.left[:, None], batch.thresholds)
-            return geometry.prepare(*arguments, self.skeleton, self.normalisation, _NUMPY)
+            return geometry.prepare(*arguments, self.skeleton, self.normalisation, self._numpy)
 
     def lift(self, batch: Batch, network: Network, max_misfit: float = MAX_MISFIT) -> Lifts:
         """Lift at least one person. `network` is a runner's `run`."""
@@ -170,7 +173,7 @@ class Frontend:
         output = network(np.stack([prepared.input_x, prepared.input_y], axis=-1).astype(np.float32))
         check_finite(output)
         with np.errstate(all="ignore"):
-            finished = geometry.finish(prepared, list(output.transpose(2, 0, 1)), max_misfit, _NUMPY)
+            finished = geometry.finish(prepared, list(output.transpose(2, 0, 1)), max_misfit, self._numpy)
             return Lifts(
                 poses=np.stack(finished.pose, axis=-1).astype(np.float32),
                 roots=np.hstack(finished.root).astype(np.float32),
@@ -179,11 +182,14 @@ class Frontend:
                 misfit=finished.misfit[:, 0].astype(np.float32),
             )
 
+    def poses(self, batch: Batch, network: Network, max_misfit: float) -> np.ndarray:
+        return self.lift(batch, network, max_misfit).poses
+
     def locate(self, batch: Batch, poses: np.ndarray) -> np.ndarray:
         """The roots (B, 3) that best put these poses (B, J, 3) on the batch's points."""
         prepared = self.prepare(batch)
         with np.errstate(all="ignore"):
-            root, _ = geometry.fit(list(poses.transpose(2, 0, 1)), prepared.joints, prepared.seen, _NUMPY)
+            root, _ = geometry.fit(list(poses.transpose(2, 0, 1)), prepared.joints, prepared.seen, self._numpy)
             return np.where(prepared.usable, np.hstack(root), np.nan).astype(np.float32)
 
     def view(self, batch: Batch) -> View:
@@ -217,6 +223,10 @@ class Frontend:
             expected = f"(people, {table.count}, 2) for layout {layout or self.skeleton.name}"
             raise InputError(f"pixels has shape {points.shape}; expected {expected}, with any scores in scores=")
         return points, table
+
+    @property
+    def _numpy(self) -> ArrayOperations:
+        return ArrayOperations(np, np.zeros(0, self.dtype))
 
     @cached_property
     def _default_thresholds(self) -> Thresholds:
@@ -252,7 +262,7 @@ def left_hands(side: Side, count: int) -> np.ndarray:
 
 
 def refuse_fractions(batch: Batch) -> None:
-    """For a batch in which nobody could be lifted: say so if the reason is that its points are not pixels."""
+    """Raise if the whole batch is in fractions of the image. Beside people in pixels, one such person is only NaN."""
     present = present_points(batch.pixels, batch.scores, batch.thresholds.seen)
     if present.any() and (reach := np.abs(batch.pixels[present]).max()) < MIN_PIXEL:
         raise InputError(
@@ -264,7 +274,7 @@ def refuse_fractions(batch: Batch) -> None:
 def check_finite(output: np.ndarray) -> np.ndarray:
     """The network's inputs are always small, so anything else is the fault of its arithmetic."""
     if not np.vdot(output, output) < np.inf:  # quicker than isfinite, and false for NaN too
-        raise CheckError("the network overflowed on this input; compile it with --precision fp32")
+        raise CheckError(OVERFLOW)
     return output
 
 

@@ -74,6 +74,11 @@ class Thresholds(NamedTuple):
     seen: Array
     guess: Array
 
+    @property
+    def min_score(self) -> float:
+        """As generated code takes them: the caller's one threshold, or NaN for the model's own two."""
+        return self.seen if self.seen == self.guess else np.nan
+
 
 class Joints(NamedTuple):
     """Each joint's place, and how much of its weight in the layout was present. With none, it is at (0, 0)."""

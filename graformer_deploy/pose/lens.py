@@ -12,7 +12,7 @@ _MAX_MISS = 1e-4  # a tenth of a pixel at a focal length of 1,000
 
 
 class Lens(NamedTuple):
-    """A camera's numbers, each per person. With `fx` at 0 there is no camera."""
+    """A camera's numbers, each per person. With `fx` at 0 there is no camera. The lift graph has no k4 to k6."""
 
     fx: Array
     fy: Array
@@ -23,9 +23,9 @@ class Lens(NamedTuple):
     p1: Array
     p2: Array
     k3: Array
-    k4: Array = 0.0
-    k5: Array = 0.0
-    k6: Array = 0.0
+    k4: Array = None
+    k5: Array = None
+    k6: Array = None
 
     @classmethod
     def of_rows(cls, rows: np.ndarray) -> "Lens":
@@ -34,7 +34,7 @@ class Lens(NamedTuple):
 
     @property
     def distorts(self) -> Array:
-        return ~(sum(abs(coefficient) for coefficient in self[4:]) == 0)
+        return ~(sum(abs(coefficient) for coefficient in self[4:] if coefficient is not None) == 0)
 
 
 def distort(x: Array, y: Array, lens: Lens) -> tuple[Array, Array]:
@@ -47,16 +47,19 @@ def undistort(seen_x: Array, seen_y: Array, lens: Lens, xp: Operations) -> tuple
 
     This is Newton's method. OpenCV's own fixed-point iteration stalls towards the edges of a wide lens.
     """
-    x, y = seen_x, seen_y
-    for _ in range(_NEWTON_STEPS):
+
+    def improve(x: Array, y: Array, _: Array) -> tuple[Array, Array, Array]:
         bend = _Bend.at(x, y, lens)
         miss_x, miss_y = bend.x - seen_x, bend.y - seen_y
         slope = bend.xx * bend.yy - bend.xy * bend.xy
-        step = 1 / xp.at_least(slope, _MIN_SLOPE)
-        x = x - (bend.yy * miss_x - bend.xy * miss_y) * step
-        y = y - (bend.xx * miss_y - bend.xy * miss_x) * step
-    # The last miss was measured before the last step, which made it smaller still.
-    return x, y, (abs(miss_x) + abs(miss_y) < _MAX_MISS) & (slope > 0) & (bend.xx > 0)
+        solved = (abs(miss_x) + abs(miss_y) < _MAX_MISS) & (slope > 0) & (bend.xx > 0)  # even before this step
+        divisor = xp.at_least(slope, _MIN_SLOPE)
+        step_x = (bend.yy * miss_x - bend.xy * miss_y) / divisor
+        step_y = (bend.xx * miss_y - bend.xy * miss_x) / divisor
+        return x - step_x, y - step_y, solved
+
+    nowhere = seen_x < seen_x
+    return xp.repeat(_NEWTON_STEPS, improve, (seen_x, seen_y, nowhere))
 
 
 class _Bend(NamedTuple):
@@ -71,10 +74,12 @@ class _Bend(NamedTuple):
     @classmethod
     def at(cls, x: Array, y: Array, lens: Lens) -> "_Bend":
         r2 = x * x + y * y
-        above, above_slope = _cubic(r2, lens.k1, lens.k2, lens.k3)
-        below, below_slope = _cubic(r2, lens.k4, lens.k5, lens.k6)
-        radial = above / below
-        radial_slope = 2 * (above_slope - radial * below_slope) / below
+        radial, radial_slope = _cubic(r2, lens.k1, lens.k2, lens.k3)
+        if lens.k4 is not None:
+            divisor, divisor_slope = _cubic(r2, lens.k4, lens.k5, lens.k6)
+            radial = radial / divisor
+            radial_slope = (radial_slope - radial * divisor_slope) / divisor
+        radial_slope = 2 * radial_slope  # r2 grows by 2x and 2y
         # OpenCV's formula, with the terms that are multiples of (x, y) gathered into one factor.
         factor = radial + 2 * (lens.p2 * x + lens.p1 * y)
         return cls(
@@ -88,6 +93,4 @@ class _Bend(NamedTuple):
 
 def _cubic(t: Array, first: Array, second: Array, third: Array) -> tuple[Array, Array]:
     """1 + first t + second t^2 + third t^3, and its derivative."""
-    if all(isinstance(coefficient, float) and coefficient == 0 for coefficient in (first, second, third)):
-        return 1.0, 0.0  # keeps the terms that a lens does not have out of an exported graph
     return 1 + t * (first + t * (second + t * third)), first + t * (2 * second + t * (3 * third))

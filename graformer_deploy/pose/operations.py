@@ -1,8 +1,8 @@
 """The few operations that the geometry of `lift` is written in, and their NumPy and torch form.
 
 A value is per point (B, K), per joint (B, J) or per person (B, 1), and is a number or a mask. Beside the operations
-here, numbers have + - * / abs < <= > >= ==, and masks have & | ~. The ONNX exporter and the kernel generator pass
-values of their own, which record what is done to them, so no function may look at a value to decide what to do.
+here, numbers have + - * / abs < <= > >= ==, and masks have & | ~. The lift graph and the kernels are made by
+recording what is done to the values, so no function may look at a value to decide what to do.
 """
 
 from collections.abc import Callable, Sequence
@@ -37,6 +37,9 @@ class Operations(Protocol):
     def mix(self, x: Array, weights: Array) -> Array:
         """For each joint, a weighted sum of the points: `x @ weights`."""
 
+    def repeat(self, times: int, step: Callable[..., tuple], values: tuple) -> tuple:
+        """`values = step(*values)`, several times."""
+
     def only_if(self, needed: Array, change: Callable[..., tuple], values: tuple) -> tuple:
         """`change(*values)`, which may be skipped for people who do not need it, as it leaves their numbers alone."""
 
@@ -52,7 +55,7 @@ class ArrayOperations:
         return self._library.where(mask, chosen, otherwise)
 
     def number(self, mask: Array) -> Array:
-        return self._library.asarray(mask, **self._kind)
+        return mask.astype(**self._kind) if self._library is np else mask.to(**self._kind)
 
     def sqrt(self, x: Array) -> Array:
         return self._library.sqrt(x)
@@ -61,16 +64,21 @@ class ArrayOperations:
         return np.maximum(x, floor) if self._library is np else x.clamp(min=floor)
 
     def total(self, x: Array) -> Array:
-        return x.sum(-1)[..., None]
+        return x.sum(-1, keepdims=True)
 
     def per_joint(self, values: Sequence[float]) -> Array:
         return self._library.asarray(values, **self._kind)
 
     def take(self, x: Array, joints: Sequence[int]) -> Array:
-        return x[..., list(joints)]
+        return x[:, list(joints)]
 
     def mix(self, x: Array, weights: Array) -> Array:
         return x @ weights
+
+    def repeat(self, times: int, step: Callable[..., tuple], values: tuple) -> tuple:
+        for _ in range(times):
+            values = step(*values)
+        return values
 
     def only_if(self, needed: Array, change: Callable[..., tuple], values: tuple) -> tuple:
         return change(*values) if needed.any() else values

@@ -1,0 +1,42 @@
+"""The steps of `lift` around the network as machine code, in a file for each instruction set."""
+
+from dataclasses import replace
+
+import llvmlite
+import numpy as np
+
+from graformer_deploy.bundle.directory import Bundle
+from graformer_deploy.bundle.machine_code import MachineCode
+from graformer_deploy.bundle.manifest import Artifact
+from graformer_deploy.errors import UnavailableError
+from graformer_deploy.export.job import Job
+from graformer_deploy.kernels.cpu.link import machine_code
+from graformer_deploy.kernels.cpu.processors import PROCESSORS
+from graformer_deploy.kernels.lift.cpu import lift_module
+from graformer_deploy.pose.lift_probes import frontend_errors_mm
+from graformer_deploy.runtime.lift_cpu import MachineFrontend
+from graformer_deploy.system.processor import INSTRUCTION_NAMES, runnable_instructions
+
+_MAX_LANES = 64  # the code grows with joints times points
+
+
+def write(job: Job) -> list[Artifact]:
+    if max(job.frontend.skeleton.joints, job.frontend.table_rows) > _MAX_LANES:
+        raise UnavailableError(f"it has over {_MAX_LANES} joints, so NumPy runs the steps around the network")
+    module, artifacts = lift_module(job.frontend), []
+    for instructions in runnable_instructions()[:1] if job.only_here else PROCESSORS:
+        name = f"lift.{instructions}.bin"
+        job.files[name], entries = machine_code(module, PROCESSORS[instructions])
+        code = MachineCode(instructions, len(job.files[name]), entries)
+        built_with, built_for = f"llvmlite {llvmlite.__version__}", INSTRUCTION_NAMES[instructions]
+        artifacts.append(Artifact("fused-cpu", "fused-cpu", "fp32", name, built_with, built_for, code=code))
+    return artifacts
+
+
+def measure(bundle: Bundle, artifact: Artifact) -> tuple[np.ndarray, bool]:
+    """Code that cannot run here is simulated by the same functions in float32."""
+    frontend, (inputs, _) = bundle.frontend, bundle.probes
+    try:
+        return frontend_errors_mm(MachineFrontend(bundle, artifact).lift, frontend, inputs), True
+    except UnavailableError:
+        return frontend_errors_mm(replace(frontend, dtype=np.float32).lift, frontend, inputs), False
