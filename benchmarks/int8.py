@@ -37,8 +37,8 @@ def int8_result(bundle: Bundle, backend: str, people: People | None = None) -> R
 def real_cells(bundle: Bundle, backend: str, shared: Path) -> list[str]:
     def on(path: Path) -> Result:
         people = read_poses(path, bundle.manifest.skeleton)
-        if people.positions_m is None:
-            people = replace(people, camera=None)  # or `check` would not lift them for a whole-image model
+        if people.positions_m is None and bundle.manifest.normalisation.kind == "image":
+            people = replace(people, camera=None)  # or `check` would drop those with gaps, whom `lift` accepts
         return int8_result(bundle, backend, people)
 
     clips_mm = {path.stem: on(path).mean_drift_mm for path in (shared / "data/clips").glob("*.npz")}

@@ -25,7 +25,7 @@ _RUNS = 12  # neighbouring frames are near twins, so whole runs of them are held
 class Calibration:
     name: str
     fit: np.ndarray
-    """Network inputs (N, J, 2) to set ranges and weights by."""
+    """Network inputs (N, J, 2) to set ranges and weights by, with the kinds mixed."""
     held_out: Sample
     warnings: list[str]
 
@@ -49,7 +49,7 @@ def calibration_inputs(frontend: Frontend, poses: People | None) -> Calibration:
     own_held_out = _own_kinds(own[is_held_out], frontend, rng)
     return Calibration(
         f"{poses.name} and built-in synthetic poses",
-        np.concatenate([own_fit, fit]),
+        rng.permutation(np.concatenate([own_fit, fit])),
         Sample.interleave(own_held_out | held_out.by_kind(held_out.inputs)),
         warnings,
     )

@@ -17,6 +17,7 @@ from graformer_deploy.pose.synthetic.kinds import Sample
 
 # A fixed range must hold the widest channel of any pose, a run-time scale only that of one joint.
 _FIXED_SMOOTHING, _RUN_TIME_SMOOTHING = 0.9, 0.6
+_WEIGHT_POSES = 768  # more gain nothing; only fixed ranges, which rare values decide, need them all
 
 
 @dataclass(frozen=True)
@@ -62,9 +63,10 @@ def search_plans(
 
     def search(method: str) -> Choice:
         fixed = method != RUN_TIME
-        smoothed = smooth(model, data.fit, _FIXED_SMOOTHING if fixed else _RUN_TIME_SMOOTHING)
+        smoothed = smooth(model, data.fit[:_WEIGHT_POSES], _FIXED_SMOOTHING if fixed else _RUN_TIME_SMOOTHING)
         quantiser = fixed_scales(smoothed, data.fit, method) if fixed else RunTimeScales()
-        return choose(smoothed, quantise_all(smoothed, data.fit, quantiser), judge, budget_mm)
+        all_int8 = quantise_all(smoothed, data.fit[:_WEIGHT_POSES], quantiser)
+        return choose(smoothed, all_int8, judge, budget_mm)
 
     choices = {method: search(method) for method in ([ranges, RUN_TIME] if run_time else [ranges])}
     planned = {method: _planned(choice, method, data) for method, choice in choices.items() if choice.within_budget}

@@ -12,6 +12,7 @@ from graformer_deploy.export.int8 import LEVELS, FixedScales, before_products
 from graformer_deploy.model.folded import FoldedGraFormer
 
 _BINS = 2048
+_HEADROOM = 1.25  # leaves the mean drift as it is, and spares people unlike the calibration's from clipping
 
 
 class Histogram:
@@ -88,7 +89,7 @@ METHODS: dict[str, Callable[[Histogram], float]] = {
 
 def clip_limit(histogram: Histogram, method: str) -> float:
     """The largest magnitude that 8 bits should hold, by one of `METHODS`."""
-    return min(METHODS[method](histogram), histogram.largest)
+    return min(_HEADROOM * METHODS[method](histogram), histogram.largest)
 
 
 def fixed_scales(model: FoldedGraFormer, inputs: np.ndarray, method: str) -> FixedScales:

@@ -13,9 +13,10 @@ from graformer_deploy.model.folded import FoldedGraFormer
 from graformer_deploy.pose.metrics import joint_errors_mm
 from graformer_deploy.pose.synthetic.kinds import Sample
 
-_STANDARD_ERRORS = 3  # the room left for other people of the same kind, who drift a little more or less
-_LEAST_ROOM = 1.1  # and for real people, since one video shows a narrow part of a kind
-_RANKING_POSES = 128
+# One video shows a narrow part of a kind, so the kind's mean must leave room. This much, in deviations from person to
+# person, covers the real clips that we have.
+_ROOM = 0.75
+_RANKING_POSES = 64
 _HALF_POSES = 48  # FP16 is slow on a CPU
 
 Group = tuple[str, ...]
@@ -95,10 +96,9 @@ class _Trial:
         return float(self._drifts_mm(kind).mean())
 
     def bound_mm(self, kind: str) -> float:
-        """A mean drift that fresh people of this kind are unlikely to exceed."""
+        """A mean drift that a video of such people is unlikely to exceed."""
         drifts = self._drifts_mm(kind)
-        standard_error = drifts.std() / math.sqrt(len(drifts))
-        return float(max(drifts.mean() + _STANDARD_ERRORS * standard_error, drifts.mean() * _LEAST_ROOM))
+        return float(drifts.mean() + _ROOM * drifts.std())
 
     def _drifts_mm(self, kind: str) -> np.ndarray:
         if kind not in self._measured:
