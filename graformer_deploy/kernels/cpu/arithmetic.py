@@ -28,6 +28,9 @@ class Arithmetic:
     run: ClassVar[int | None] = None
     """How many steps are summed by themselves before they join the total; None for all."""
 
+    side_by_side: int = 1
+    """How many separate products share each vector, taking turns lane by lane."""
+
     @property
     def lane_bytes(self) -> int:
         return self.group * self.dtype.itemsize
@@ -75,10 +78,12 @@ class Scaled(Arithmetic):
         return (np.rint(steps) if self.dtype.kind == "i" else steps).astype(self.dtype), scales
 
     def narrow(self, code: VectorEmitter, values: list[ir.Value], factor: ir.Value) -> ir.Value:
-        """`values * factor` as operands, in one vector."""
+        """One, two or four vectors times `factor`, as one vector of operands."""
         rounder = code.number(ROUNDER + self.input_offset(code.processor))
-        rounded = code.join([code.bitcast(code.multiply_add(x, factor, rounder), code.integers) for x in values])
-        return code.trunc(rounded, ir.VectorType(ir.IntType(8 * self.dtype.itemsize), rounded.type.count))
+        rounded = [code.bitcast(code.multiply_add(x, factor, rounder), code.integers) for x in values]
+        while rounded[0].type.element.width > 8 * self.dtype.itemsize:
+            rounded = [_low_halves(code, rounded[n : n + 2]) for n in range(0, len(rounded), 2)]
+        return code.join(rounded)
 
     def as_floats(self, code: VectorEmitter, total: ir.Value) -> list[ir.Value]:
         return [code.sitofp(total, code.floats)]
@@ -172,3 +177,10 @@ class Float16(Scaled):
 def fastest_narrow(processor: Processor) -> Scaled:
     """The processor's fastest arithmetic with 16-bit operands."""
     return Float16() if processor.instructions == "neon" else Int16()
+
+
+def _low_halves(code: VectorEmitter, vectors: list[ir.Value]) -> ir.Value:
+    """The low half of each integer of one or two vectors. As a shuffle, two take one instruction."""
+    joined = code.join(vectors)
+    halves = code.bitcast(joined, ir.VectorType(ir.IntType(joined.type.element.width // 2), 2 * joined.type.count))
+    return code.shuffle(halves, halves, range(0, halves.type.count, 2))

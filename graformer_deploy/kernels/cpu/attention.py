@@ -1,71 +1,87 @@
-"""Attention between one pose's joints. Scores are held with a lane for each query, so the softmax runs down rows."""
+"""Attention between one pose's joints. Scores have a lane for each query and head, so the softmax runs down rows."""
 
 import math
+from dataclasses import dataclass
 
+import numpy as np
 from llvmlite import ir
 
+from graformer_deploy.kernels.cpu.arithmetic import Float32
 from graformer_deploy.kernels.cpu.products import Ending, multiply
-from graformer_deploy.kernels.cpu.vectors import ROUNDER, Matrix, Operation, VectorEmitter, routine
+from graformer_deploy.kernels.cpu.vectors import ROUNDER, Matrix, VectorEmitter, in_pairs, routine
 
 _LOWEST_POWER = -60  # far below what counts, and far above the subnormal numbers that slow some processors
 _EXP2 = [math.log(2) ** n / math.factorial(n) for n in range(5, -1, -1)]  # within 4e-6 from -0.5 to 0.5
 
 
-@routine
-def attend(
-    code: VectorEmitter, qkv: Matrix, width: int, heads: int, turned_queries: Matrix, scores: Matrix, out: Matrix
-) -> None:
-    """`qkv` holds the queries, keys and values side by side, each padded to a third of its columns.
+@dataclass(frozen=True)
+class Heads:
+    """One head's channels seldom fill whole vectors, so up to four heads are worked on together, lane by lane."""
 
-    A head need not fill whole vectors. What is written past its end the next head overwrites, so the rows of `out`
-    must have room for one more vector.
+    count: int
+    size: int
+
+    @property
+    def together(self) -> int:
+        return math.gcd(self.count, 4)
+
+    @property
+    def channels(self) -> np.ndarray:
+        """Which channel each column holds, once the heads of each group take turns."""
+        return np.arange(self.count * self.size).reshape(-1, self.together, self.size).transpose(0, 2, 1).ravel()
+
+
+@routine
+def attend(code: VectorEmitter, heads: Heads, qkv: Matrix, turned_queries: Matrix, scores: Matrix, out: Matrix) -> None:
+    """`qkv` holds the queries, keys and values side by side, each as wide as `out` and in the heads' order of channels.
+
+    Where a group of heads ends inside a vector, the next group overwrites the rest, so the rows of `out` must have room
+    for one more vector.
     """
-    padded, size = qkv.columns // 3, width // heads
-    _transpose(code, code.part(qkv, columns=padded), turned_queries)
-    with code.loop(heads) as head:
-        first = code.mul(head, code.index(size))
-        queries = code.part(turned_queries, first, rows=size)
-        keys = code.part(code.part(qkv, 0, padded), 0, first, columns=size)
-        values = code.part(code.part(qkv, 0, 2 * padded), 0, first, columns=size)
-        multiply(code, keys, queries, None, Ending(), scores)
+    together, group_width, joints = heads.together, heads.together * heads.size, qkv.rows
+    arithmetic = Float32(side_by_side=together)
+    _transpose(code, code.part(qkv, columns=out.columns), together, turned_queries)
+    with code.loop(heads.count // together) as group:
+        first = code.mul(group, code.index(group_width))
+        own = code.part(qkv, 0, first)
+        queries = code.part(turned_queries, code.mul(group, code.index(heads.size)), rows=heads.size)
+        keys = code.part(own, 0, out.columns, columns=heads.size, column_bytes=4 * together)
+        multiply(code, arithmetic, keys, queries, None, Ending(), scores)
         _softmax(code, scores)
-        shares = code.part(scores, columns=qkv.rows).transposed()
-        multiply(code, shares, values, None, Ending(), code.part(out, 0, first))
-    if width < padded:
-        with code.loop(out.rows) as row:
-            for column in range(width, padded, code.lanes):
+        shares = Matrix(scores.start, joints, joints, row_bytes=4 * together, column_bytes=scores.row_bytes)
+        values = code.part(own, 0, 2 * out.columns, columns=group_width)
+        multiply(code, arithmetic, shares, values, None, Ending(), code.part(out, 0, first))
+    if padding := range(heads.count * heads.size, out.columns, code.lanes):
+        with code.loop(joints) as row:
+            for column in padding:
                 code.write(code.number(0), out, row, column)
 
 
-def _transpose(code: VectorEmitter, x: Matrix, out: Matrix) -> None:
-    for first_row, rows in code.each_run(x.rows, code.lanes):
-        for first_column, _ in code.each_run(x.columns, code.lanes):
-            source, target = code.part(x, first_row, first_column), code.part(out, first_column, first_row)
-            square = [code.read(source, row, 0) if row < rows else code.number(0) for row in range(code.lanes)]
-            for size in (2**n for n in range(code.lanes.bit_length() - 1)):
-                for row in (row for row in range(code.lanes) if not row & size):
-                    square[row], square[row + size] = code.exchange(square[row], square[row + size], size)
+def _transpose(code: VectorEmitter, x: Matrix, unit: int, out: Matrix) -> None:
+    """Of a matrix whose elements are runs of `unit` floats, a square of one vector's worth at a time."""
+    side = code.lanes // unit
+    for first_row, rows in code.each_run(x.rows, side):
+        for first_column, _ in code.each_run(x.columns // unit, side):
+            source = code.part(x, first_row, code.mul(first_column, code.index(unit)))
+            target = code.part(out, first_column, code.mul(first_row, code.index(unit)))
+            square = [code.read(source, row, 0) if row < rows else code.number(0) for row in range(side)]
+            for distance in (2**n for n in range(side.bit_length() - 1)):
+                for upper in (row for row in range(side) if not row & distance):
+                    lower = upper + distance
+                    square[upper], square[lower] = code.exchange(square[upper], square[lower], distance * unit)
             for row, vector in enumerate(square):
                 code.write(vector, target, row, 0)
 
 
 def _softmax(code: VectorEmitter, scores: Matrix) -> None:
     """In place, down each column."""
-    for first, _ in code.each_run(scores.columns, code.lanes):
-        column, rows = code.part(scores, 0, first), range(scores.rows)
-        top = _in_pairs(code.larger, [code.read(column, row, 0) for row in rows])
+    with code.loop(-(-scores.columns // code.lanes)) as vector:
+        column, rows = code.part(scores, 0, code.mul(vector, code.index(code.lanes))), range(scores.rows)
+        top = in_pairs(code.larger, [code.read(column, row, 0) for row in rows])
         powers = [_exp(code, code.fsub(code.read(column, row, 0), top)) for row in rows]
-        factor = code.fdiv(code.number(1), _in_pairs(code.fadd, powers))
+        factor = code.fdiv(code.number(1), in_pairs(code.fadd, powers))
         for row, power in enumerate(powers):
             code.write(code.fmul(power, factor), column, row, 0)
-
-
-def _in_pairs(combine: Operation, values: list[ir.Value]) -> ir.Value:
-    """Reduce as a tree, whose branches the processor can work on at once."""
-    if len(values) == 1:
-        return values[0]
-    half = len(values) // 2
-    return combine(_in_pairs(combine, values[:half]), _in_pairs(combine, values[half:]))
 
 
 def _exp(code: VectorEmitter, x: ir.Value) -> ir.Value:

@@ -4,6 +4,7 @@ from llvmlite import ir
 
 from graformer_deploy.bundle.machine_code import MachineCode
 from graformer_deploy.kernels.cpu.link import machine_code
+from graformer_deploy.kernels.cpu.memory import Memory
 from graformer_deploy.kernels.cpu.plan import Plan
 from graformer_deploy.kernels.cpu.processors import Processor
 from graformer_deploy.kernels.cpu.tiles import CpuTiles
@@ -14,14 +15,14 @@ from graformer_deploy.kernels.walk import walk
 
 def build_kernel(plan: Plan, processor: Processor) -> tuple[bytes, MachineCode]:
     """The file, whose one function is `network(inputs, poses, count, constants, scratch)`, and its description."""
-    module, tiles = write_module(plan, processor)
+    module, memory = _write_module(plan, processor)
     code, entries = machine_code(module, processor)
-    layout = MachineCode(processor.instructions, len(code), entries, tiles.scratch_bytes, plan.description)
-    return code + tiles.constants.content, layout
+    layout = MachineCode(processor.instructions, len(code), entries, memory.scratch_bytes, plan.description)
+    return code + memory.constants.content, layout
 
 
-def write_module(plan: Plan, processor: Processor) -> tuple[ir.Module, CpuTiles]:
-    """The kernel before it is compiled, and the tiles that hold its constants."""
+def _write_module(plan: Plan, processor: Processor) -> tuple[ir.Module, Memory]:
+    """The kernel before it is compiled, and the memory that it needs."""
     module, model = ir.Module(), plan.model
     one_pose = VectorEmitter(module, "one_pose", [POINTER] * 4, processor)
     one_pose.function.linkage = "internal"
@@ -36,4 +37,4 @@ def write_module(plan: Plan, processor: Processor) -> tuple[ir.Module, CpuTiles]
         points, pose = code.offset(inputs, n, 8 * model.joints), code.offset(poses, n, 12 * model.joints)
         code.call(one_pose.function, [points, pose, constants, scratch])
     code.ret_void()
-    return module, tiles
+    return module, tiles.memory

@@ -1,7 +1,7 @@
 """Matrix products, a tile at a time: a few rows by a few vectors of sums, which stay in registers."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from llvmlite import ir
@@ -9,12 +9,9 @@ from llvmlite import ir
 from graformer_deploy.kernels.cpu.arithmetic import Arithmetic, Float32
 from graformer_deploy.kernels.cpu.processors import Processor
 from graformer_deploy.kernels.cpu.vectors import Index, Matrix, VectorEmitter, routine
-from graformer_deploy.kernels.emit import INT32, VOID
 
 Sums = list[list[ir.Value]]
 """For each row of a tile, its vectors."""
-
-_CACHE_LINE = 64
 
 
 @dataclass(frozen=True)
@@ -35,7 +32,9 @@ class Ending:
 
 def pack_weights(weights: np.ndarray, arithmetic: Arithmetic, processor: Processor) -> np.ndarray:
     """(inputs, outputs) weights in the order that `apply_weights` reads them: a panel for each tile's columns."""
-    lanes, (inputs, outputs) = arithmetic.lanes(processor), weights.shape
+    lanes = arithmetic.lanes(processor)
+    weights = np.pad(weights, [(0, 0), (0, -weights.shape[1] % lanes)]).astype(arithmetic.dtype)
+    inputs, outputs = weights.shape
     spans = _even_spans(outputs // lanes, arithmetic.tile(processor)[1])
     ends = np.cumsum([vectors * lanes for vectors, count in spans for _ in range(count)])
     steps = weights.reshape(inputs // arithmetic.group, arithmetic.group, outputs).transpose(0, 2, 1)
@@ -61,19 +60,26 @@ def apply_weights(
         floats = [[part for total in totals for part in arithmetic.as_floats(code, total)] for totals in sums]
         _finish(code, floats, row, column, row_scales, column_scales, bias, ending, out)
 
-    _multiply(code, arithmetic, x, weights, first_sums, finish, packed=True)
+    panels = replace(weights, rows=x.columns, columns=out.columns)
+    _multiply(code, arithmetic, x, panels, first_sums, finish, packed=True)
 
 
 @routine
 def multiply(
-    code: VectorEmitter, left: Matrix, right: Matrix, bias: Matrix | None, ending: Ending, out: Matrix
+    code: VectorEmitter,
+    arithmetic: Float32,
+    left: Matrix,
+    right: Matrix,
+    bias: Matrix | None,
+    ending: Ending,
+    out: Matrix,
 ) -> None:
     """`out = left @ right + bias` in FP32. Rows are read and written in whole vectors, past `right`'s columns."""
 
     def finish(row: Index, column: Index, sums: Sums) -> None:
         _finish(code, sums, row, column, None, None, bias, ending, out)
 
-    _multiply(code, Float32(), left, right, None, finish, packed=False)
+    _multiply(code, arithmetic, left, right, None, finish, packed=False)
 
 
 def _even_spans(total: int, most: int) -> list[tuple[int, int]]:
@@ -96,8 +102,6 @@ def _multiply(
     lanes, vector_bytes = arithmetic.lanes(code.processor), code.processor.vector_bytes
     kind = ir.VectorType(arithmetic.lane, lanes)
     most_rows, most_vectors = arithmetic.tile(code.processor)
-    row_spans = _even_spans(left.rows, most_rows)
-    passes = sum(count for _, count in row_spans)
     for first_vector, vectors in code.each_span(_even_spans(-(-right.columns // lanes), most_vectors)):
         column = code.mul(first_vector, code.index(lanes))
         if packed:
@@ -105,26 +109,12 @@ def _multiply(
             panel = Matrix(start, right.rows, vectors * lanes, vectors * vector_bytes, arithmetic.lane_bytes)
         else:
             panel = code.part(right, 0, column, columns=vectors * lanes)
-        for row, rows in code.each_span(row_spans):
-            if first_sums is None:
-                initial = [kind(None)] * vectors
-            else:
-                initial = [code.read(code.part(first_sums, 0, column), 0, n * lanes, kind) for n in range(vectors)]
-            ahead = _share_of_next_panel(code, panel, row, left.rows, passes) if packed else None
-            tile = _Tile(code, arithmetic, code.part(left, row, rows=rows), panel, ahead)
-            finish(row, column, tile.sums(initial))
-
-
-def _share_of_next_panel(code: VectorEmitter, panel: Matrix, row: ir.Value, rows: int, passes: int) -> Matrix:
-    """What the pass over the panel that starts at `row` fetches of the next one, a row at each step.
-
-    The weights do not fit in a core's cache, and each serves only one pose's joints. They lie in the order they are
-    read, so the passes over one panel share out the fetching of the next, even across layers.
-    """
-    panel_bytes = panel.rows * panel.row_bytes
-    start = code.offset(code.offset(panel.start, panel_bytes), row, panel_bytes // rows)
-    share = -(-panel.row_bytes // passes)
-    return Matrix(start, panel.rows, share, share, column_bytes=1)
+        for row, rows in code.each_span(_even_spans(left.rows, most_rows)):
+            initial = [kind(None)] * rows * vectors
+            if first_sums is not None:
+                given = code.part(first_sums, row, column)
+                initial = [code.read(given, r, n * lanes, kind) for r in range(rows) for n in range(vectors)]
+            finish(row, column, _Tile(code, arithmetic, code.part(left, row, rows=rows), panel).sums(initial))
 
 
 @dataclass(frozen=True)
@@ -135,54 +125,46 @@ class _Tile:
     arithmetic: Arithmetic
     left: Matrix
     right: Matrix
-    to_fetch: Matrix | None
 
     def sums(self, initial: list[ir.Value]) -> Sums:
-        """`initial` is where each row's sums start."""
+        """`initial` is where the sums start, row after row."""
         code, run = self.code, self.arithmetic.run
         steps = run or self._steps_a_load
 
         def advance(turn: ir.Value, totals: list[ir.Value]) -> list[ir.Value]:
             first = code.mul(turn, code.index(steps))
-            self._fetch(first, steps)
             if run is None:
                 return self._add_steps(totals, first, steps)
             negative_zero = totals[0].type([-0.0] * totals[0].type.count)  # the one addend that LLVM may drop
             partial = self._add_steps([negative_zero] * len(totals), first, steps)
             return [code.fadd(total, part) for total, part in zip(totals, partial, strict=True)]
 
-        totals = code.accumulate(self.left.columns // steps, initial * self.left.rows, advance)
-        return [totals[start : start + len(initial)] for start in range(0, len(totals), len(initial))]
+        totals = code.accumulate(self.left.columns // steps, initial, advance)
+        vectors = len(totals) // self.left.rows
+        return [totals[start : start + vectors] for start in range(0, len(totals), vectors)]
 
     @property
     def _steps_a_load(self) -> int:
         """How many of a row's values one load brings."""
         lanes = self.arithmetic.lanes(self.code.processor)
-        contiguous = self.left.column_bytes == self.arithmetic.lane_bytes
+        contiguous = self.left.column_bytes == self.arithmetic.lane_bytes and self.arithmetic.side_by_side == 1
         return lanes if self.code.processor.lane_operands and contiguous and self.left.columns % lanes == 0 else 1
 
     def _add_steps(self, totals: list[ir.Value], first: ir.Value, steps: int) -> list[ir.Value]:
         code, lanes, at_once = self.code, self.arithmetic.lanes(self.code.processor), self._steps_a_load
         left, right = code.part(self.left, 0, first), code.part(self.right, first)
-        loaded_kind, kind = ir.VectorType(self.arithmetic.lane, at_once), totals[0].type
+        unit = self.arithmetic.side_by_side
+        loaded_kind, kind = ir.VectorType(self.arithmetic.lane, at_once * unit), totals[0].type
         totals, loaded = list(totals), {}
         for step in range(steps):
             weights = [code.read(right, step, column, kind) for column in range(0, right.columns, lanes)]
             for row in range(left.rows):
                 if step % at_once == 0:
                     loaded[row] = code.read(left, row, step, loaded_kind)
-                inputs = code.shuffle(loaded[row], loaded[row], [step % at_once] * lanes)
+                inputs = code.shuffle(loaded[row], loaded[row], [step % at_once + lane % unit for lane in range(lanes)])
                 for place, vector in enumerate(weights, row * len(weights)):
                     totals[place] = self.arithmetic.step(code, totals[place], inputs, vector)
         return totals
-
-    def _fetch(self, first: ir.Value, steps: int) -> None:
-        if self.to_fetch is None:
-            return
-        for_reading, into_second_level, as_data = INT32(0), INT32(2), INT32(1)
-        for byte in range(0, steps * self.to_fetch.row_bytes, _CACHE_LINE):
-            address = self.code.address(self.to_fetch, first, byte)
-            self.code.intrinsic("llvm.prefetch.p0", VOID, address, for_reading, into_second_level, as_data)
 
 
 def _finish(
@@ -205,10 +187,10 @@ def _finish(
         row_scale = row_scales and code.broadcast(row_scales, row, 0)
         for n, value in enumerate(values):
             column = n * code.lanes
+            if row_scale is not None:
+                value = code.fmul(value, row_scale, flags=["contract"])
             if column_scales is not None:
-                value = code.fmul(
-                    code.fmul(value, row_scale), code.read(column_scales, row, column), flags=["contract"]
-                )
+                value = code.fmul(value, code.read(column_scales, row, column), flags=["contract"])
             if bias is not None:
                 value = code.fadd(value, code.read(bias, row, column), flags=["contract"])
             ending.store(code, value, out, row, column)

@@ -18,8 +18,6 @@ _Arguments = ParamSpec("_Arguments")
 ROUNDER = 1.5 * 2**23
 """Adding this to an FP32 value rounds it to a whole number, which then stands in the low bits of the sum."""
 
-_VECTORS_AT_ONCE = 8
-
 
 @dataclass(frozen=True)
 class Matrix:
@@ -30,9 +28,6 @@ class Matrix:
     columns: int
     row_bytes: int
     column_bytes: int = 4
-
-    def transposed(self) -> "Matrix":
-        return Matrix(self.start, self.columns, self.rows, self.column_bytes, self.row_bytes)
 
 
 class VectorEmitter(Emitter):
@@ -45,7 +40,7 @@ class VectorEmitter(Emitter):
         self.routines: dict[Any, ir.Function] = {}
 
     def part(self, matrix: Matrix, row: Index = 0, column: Index = 0, **shape: int) -> Matrix:
-        """The matrix that starts at this element, with the `rows` and `columns` given or else the same."""
+        """The matrix that starts at this element, with the same layout but for what `shape` changes."""
         return replace(matrix, start=self.address(matrix, row, column), **shape)
 
     def address(self, matrix: Matrix, row: Index, column: Index) -> ir.Value:
@@ -79,13 +74,13 @@ class VectorEmitter(Emitter):
             return self.intrinsic("llvm.maximum.v4f32", a.type, a, b)
         return self.select(self.fcmp_ordered(">", a, b), a, b)
 
-    def larger_magnitude(self, peak: ir.Value, value: ir.Value) -> ir.Value:
-        """The larger of `peak`, which is not negative, and the magnitude of `value`."""
+    def larger_magnitude(self, a: ir.Value, b: ir.Value) -> ir.Value:
+        """The larger of two floats' magnitudes."""
         if self.processor.instructions == "avx512":
             by_magnitude_without_sign, every_lane, usual_rounding = INT32(0b1011), INT16(-1), INT32(4)
-            settings = by_magnitude_without_sign, peak, every_lane, usual_rounding
-            return self.intrinsic("llvm.x86.avx512.mask.range.ps.512", self.floats, peak, value, *settings)
-        return self.larger(peak, self.intrinsic(f"llvm.fabs.v{self.lanes}f32", self.floats, value))
+            settings = by_magnitude_without_sign, a, every_lane, usual_rounding
+            return self.intrinsic("llvm.x86.avx512.mask.range.ps.512", self.floats, a, b, *settings)
+        return self.larger(*(self.intrinsic(f"llvm.fabs.v{self.lanes}f32", self.floats, x) for x in (a, b)))
 
     def join(self, vectors: Sequence[ir.Value]) -> ir.Value:
         """Vectors laid end to end as one. Their number is a power of two."""
@@ -113,10 +108,13 @@ class VectorEmitter(Emitter):
         """`each_span` over runs of this size, and then what is left."""
         return self.each_span([(size, total // size), (total % size, 1)])
 
-    def each_column_group(self, columns: int) -> Iterator[tuple[ir.Value, range]]:
-        """Yield a first column and its vectors' columns after it, inside a loop that covers a row."""
-        for first, size in self.each_run(columns, _VECTORS_AT_ONCE * self.lanes):
-            yield first, range(0, size, self.lanes)
+
+def in_pairs(combine: Operation, values: Sequence[ir.Value]) -> ir.Value:
+    """Reduce as a tree, whose branches the processor can work on at once."""
+    if len(values) == 1:
+        return values[0]
+    half = len(values) // 2
+    return combine(in_pairs(combine, values[:half]), in_pairs(combine, values[half:]))
 
 
 def routine(
