@@ -1,6 +1,5 @@
 """The fused-cpu target: the whole network as machine code, in a file for each instruction set."""
 
-from functools import cache
 
 import llvmlite
 
@@ -20,10 +19,10 @@ _SHARE_BESIDE_INT8 = 0.25  # drifts add as squares, so this much of the INT8 bud
 
 
 def write(job: Job) -> list[Artifact]:
-    chooser, artifacts = _Chooser(job), []
+    artifacts = []
     for instructions in runnable_instructions()[:1] if job.only_here else PROCESSORS:
         processor, name = PROCESSORS[instructions], f"fused-cpu.{instructions}.bin"
-        plan = chooser.plan(processor)
+        plan = choose_plan(job, processor)
         job.files[name], code = build_kernel(plan, processor)
         job.simulators[name] = plan.simulate
         built_with, built_for = f"llvmlite {llvmlite.__version__}", INSTRUCTION_NAMES[instructions]
@@ -31,30 +30,21 @@ def write(job: Job) -> list[Artifact]:
     return artifacts
 
 
-class _Chooser:
-    """Finds each processor's fastest arithmetic that keeps inside the bundle's budget."""
+def choose_plan(job: Job, processor: Processor) -> Plan:
+    """The processor's fastest arithmetic that keeps inside the bundle's budget."""
+    if job.precision == "fp32":
+        return Plan(job.model, Float32())
+    narrow, budget_mm = fastest_narrow(processor), job.budgets_mm[job.precision]
+    drift_mm = _simulated_drift_mm(job, narrow)
+    if (int8 := job.int8_fused_cpu) and processor.dot_products:
+        beside = narrow if drift_mm <= _SHARE_BESIDE_INT8 * budget_mm else Float32()
+        return Plan(int8.model, beside, int8.weight_scales)
+    return Plan(job.model, narrow if drift_mm <= _MARGIN * budget_mm else Float32())
 
-    def __init__(self, job: Job) -> None:
-        self._job = job
-        self._drift_mm = cache(self._simulated_drift_mm)
 
-    def plan(self, processor: Processor) -> Plan:
-        job, int8 = self._job, self._job.int8_fused_cpu
-        if job.precision == "fp32":
-            return Plan(job.model, Float32())
-        if int8 is None or not processor.dot_products:
-            return Plan(job.model, self._within(processor, _MARGIN * job.budgets_mm[job.precision]))
-        return Plan(
-            int8.model, self._within(processor, _SHARE_BESIDE_INT8 * job.budgets_mm["int8"]), int8.weight_scales
-        )
-
-    def _within(self, processor: Processor, limit_mm: float) -> Arithmetic:
-        narrow = fastest_narrow(processor)
-        return narrow if self._drift_mm(narrow) <= limit_mm else Float32()
-
-    def _simulated_drift_mm(self, arithmetic: Arithmetic) -> float:
-        """For the kind of person that drifts most."""
-        model, sample = self._job.model, sample_kinds(self._job.frontend, _TRIAL_POSES)
-        errors_mm = joint_errors_mm(Plan(model, arithmetic).simulate(sample.inputs), model.run(sample.inputs))
-        _, drift_mm = sample.worst(errors_mm)
-        return drift_mm
+def _simulated_drift_mm(job: Job, arithmetic: Arithmetic) -> float:
+    """For the kind of person that drifts most."""
+    sample = sample_kinds(job.frontend, _TRIAL_POSES)
+    errors_mm = joint_errors_mm(Plan(job.model, arithmetic).simulate(sample.inputs), job.model.run(sample.inputs))
+    _, drift_mm = sample.worst(errors_mm)
+    return drift_mm

@@ -8,8 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from graformer_deploy.kernels.cpu.arithmetic import SMALLEST_PEAK, Arithmetic, Int8, Scaled
+from graformer_deploy.kernels.cpu.arithmetic import SMALLEST_PEAK, Arithmetic, Float32, Int8, Scaled
 from graformer_deploy.model.folded import FoldedGraFormer, Product
+
+_FOLDED_INTO_EMBEDDING = ("layers.0.q", "layers.0.k", "layers.0.v")  # see `tiles.Embedding`
 
 
 @dataclass(frozen=True)
@@ -22,6 +24,8 @@ class Plan:
     """The products that are 8-bit instead, by name, with the scale of each output's weights."""
 
     def arithmetic_of(self, product: str) -> Arithmetic:
+        if product in _FOLDED_INTO_EMBEDDING:
+            return Float32()
         return Int8(never_negative=product.endswith(".down")) if product in self.int8_scales else self.arithmetic
 
     @property
