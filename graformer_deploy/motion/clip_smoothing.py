@@ -12,7 +12,7 @@ from graformer_deploy.pose.skeleton import Skeleton
 
 # Lengths are in radii of the person (about 0.5 m), so that they suit hands too.
 _MAX_LEAP = 3.0  # a root that goes further from one row to the next is someone else's
-_SPIKE = 0.05  # how far a still joint may be from its running median
+_SPIKE = 0.05  # how far a still joint may be from its running median, at 30 frames a second
 _JITTER = 0.02  # movement below this is taken for noise; in depth, `_DEPTH_CAUTION` times its square
 _DEPTH_CAUTION = 2.0
 
@@ -106,7 +106,8 @@ def _steady(runs: Runs, joints: np.ndarray, radius: np.ndarray) -> np.ndarray:
     recently = Window(runs, _ACTIVITY_S, degree=0)
     median = running_median(joints, runs)
     step = norm(np.diff(median[:2], prepend=median[:2, :, :1])) * ~runs.starts
-    joints = median + limited(joints - median, _SPIKE * radius + recently(step) / 2)
+    spike = _SPIKE * max(1, 30 * runs.step_s) ** 2  # a real turn gets sharper with the square of the step
+    joints = median + limited(joints - median, spike * radius + recently(step) / 2)
 
     fast, slow = np.empty_like(joints), np.empty_like(joints)
     fast[:2] = Window(runs, _FAST_S, degree=2)(joints[:2])

@@ -12,7 +12,7 @@ from graformer_deploy.motion.angles import body_angles, check_has_angles, hand_a
 from graformer_deploy.motion.bones import check_height, choose_skeleton
 from graformer_deploy.motion.clip_smoothing import smooth_tracks
 from graformer_deploy.motion.runs import Runs, rows_in_order
-from graformer_deploy.motion.upright import CAMERA_UP, estimate_up, floor_heights, sole_heights, upright_axes
+from graformer_deploy.motion.upright import CAMERA_UP, estimate_up, fixed_floor, following_floor, sole_heights, upright_axes
 from graformer_deploy.motion.vectors import dot
 from graformer_deploy.pose.arguments import numbers
 from graformer_deploy.pose.camera import Camera
@@ -133,7 +133,13 @@ class Motion:
         elif len(rows):
             origins = self._first_roots(self.roots) if extrinsics is None else extrinsics[..., 3]
             roots[rows] = ((self.roots - origins)[:, None] @ turn)[rows, 0]
-            roots[rows, 2] -= floor_heights(poses[rows].T, roots[rows, 2], self.tracks[rows], self.skeleton)
+            soles = roots[rows, 2] + sole_heights(poses[rows].T, self.skeleton)
+            if not self.skeleton.is_body:
+                roots[rows, 2] -= fixed_floor(soles, self.tracks[rows], quantile=0)
+            elif extrinsics is None:
+                roots[rows, 2] -= following_floor(soles, Runs.of(self.tracks[rows], self.time_s[rows]))
+            else:
+                roots[rows, 2] -= fixed_floor(soles, self.tracks[rows])
         return self._with(poses=poses, roots=roots, up=turn[..., 2])
 
     def angles(self) -> dict[str, np.ndarray]:

@@ -127,8 +127,10 @@ def euler_zxy_deg(rotation: np.ndarray) -> np.ndarray:
     first_row = np.cos(z)[:, None] * rotation[:, 0] + np.sin(z)[:, None] * rotation[:, 1]
     y = np.arctan2(first_row[:, 2], first_row[:, 0])
 
-    # (z + 180, 180 - x, y + 180) is the same rotation. It takes over when both z and y leap.
-    leaps = np.cos(np.diff(z, prepend=0)) + np.cos(np.diff(y, prepend=0)) < 0
-    other = leaps.cumsum() % 2 == 1
+    # (z + 180, 180 - x, y + 180) is the same rotation. Each row takes the form that is nearer to the last row's.
+    last_x = np.append(0, x[:-1])
+    outer = np.cos(np.diff(z, prepend=0)) + np.cos(np.diff(y, prepend=0))
+    changes_form = -outer - np.cos(x + last_x) > outer + np.cos(x - last_x)
+    other = changes_form.cumsum() % 2 == 1
     angles = np.column_stack([z + np.pi * other, np.where(other, np.pi - x, x), y + np.pi * other])
     return np.degrees(np.unwrap(np.vstack([np.zeros(3), angles]), axis=0)[1:])

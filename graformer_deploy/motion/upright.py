@@ -22,6 +22,7 @@ _MIN_UPRIGHT = np.cos(np.radians(65))  # someone further from the camera's own u
 _MIN_STANDING_SHARE = 0.02
 _FOOTSTEPS_PER_M2 = 5.0  # how much the spread of the footsteps counts beside the balance
 _FLOOR_QUANTILE = 0.3
+_SPELL_S = 0.4  # three of these outlast any jump
 _TINY = 1e-9
 
 
@@ -82,16 +83,32 @@ def upright_axes(up: np.ndarray) -> np.ndarray:
     return np.stack([cross(away, up), away, up]).T
 
 
-def floor_heights(poses: np.ndarray, root_heights: np.ndarray, keys: np.ndarray, skeleton: Skeleton) -> np.ndarray:
-    """The height (N,) of the floor under each track, given upright poses sorted by key.
+def fixed_floor(soles: np.ndarray, keys: np.ndarray, quantile: float = _FLOOR_QUANTILE) -> np.ndarray:
+    """One height of the floor (N,) for each track, from its soles' heights sorted by key.
 
     Each track has its own, because a wrong guess at a person's size moves them along the line of sight.
     """
-    lowest = root_heights + sole_heights(poses, skeleton)
     starts = np.flatnonzero(np.diff(keys, prepend=keys[0] - 1))
     counts = np.diff(starts, append=len(keys))
-    quantile = _FLOOR_QUANTILE if skeleton.is_body else 0
-    return lowest[np.lexsort([lowest, keys])][starts + (quantile * counts).astype(int)].repeat(counts)
+    return soles[np.lexsort([soles, keys])][starts + (quantile * counts).astype(int)].repeat(counts)
+
+
+def following_floor(soles: np.ndarray, runs: Runs) -> np.ndarray:
+    """The height (N,) of a floor that keeps under the soles, except through a jump.
+
+    A hand-held camera, or a few degrees of error in up, would otherwise leave people floating or sunk.
+    """
+    spell = ((runs.time_s - runs.time_s[runs.first]) // _SPELL_S).astype(int)
+    starts = np.flatnonzero(runs.starts | (np.diff(spell, prepend=0) != 0))
+    spells = Runs(runs.time_s[starts], runs.starts[starts])
+    own = np.arange(len(spells))
+    neighbours = np.array([np.maximum(own - 1, spells.first), own, np.minimum(own + 1, spells.last)])
+    lowest = np.minimum.reduceat(soles, starts)
+    floor = lowest[neighbours].min(axis=0)[neighbours].max(axis=0)  # an opening, which cuts off short rises
+    middles = (starts + np.append(starts[1:], len(soles)) - 1) / 2
+    first_middle, last_middle = middles[spells.starts], middles[own == spells.last]
+    within_run = np.arange(len(soles)).clip(first_middle[runs.number], last_middle[runs.number])
+    return np.interp(within_run, middles, floor)
 
 
 def sole_heights(poses: np.ndarray, skeleton: Skeleton) -> np.ndarray:

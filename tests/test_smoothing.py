@@ -1,0 +1,290 @@
+import itertools
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+from helpers import shared
+from moving_figures import (
+    TWINS,
+    bone_lengths,
+    degrees_between,
+    error_m,
+    figure,
+    noisy,
+    people_in,
+    pixels_of,
+    running,
+    seen_from,
+    squats,
+)
+
+from examples.live_loop import lift_live, pretend_detector
+from graformer_deploy import InputError, Smoother
+from graformer_deploy.motion.motion import Motion
+from graformer_deploy.motion.swaps import _likeliest_swaps, unswap_people
+from graformer_deploy.pose.people import People
+
+SQUATS, SQUAT_ROOTS = seen_from(squats(180), tilt=15, heading=35)
+ARMS_SWAPPED = [*range(10), 10, 14, 15, 13, 11, 12]
+LEGS_SWAPPED = [0, 1, 5, 6, 4, 2, 3, *range(7, 16)]
+
+
+def in_a_file(poses, roots=None, fps=30, **options):
+    motion = Motion(poses, fps, roots=roots).smoothed(**options)
+    return motion.poses, motion.roots
+
+
+def live(poses, roots=None, fps=30, **options):
+    smoother = Smoother(**options)
+    frames = [
+        smoother.update_with_roots(poses[[n]], None if roots is None else roots[[n]], ["someone"], n / fps)
+        for n in range(len(poses))
+    ]
+    return [np.concatenate(part) for part in zip(*frames, strict=True)]
+
+
+both = pytest.mark.parametrize("smooth", [in_a_file, live])
+
+
+def knee_deg(poses):
+    return degrees_between(poses[:, 5] - poses[:, 4], poses[:, 6] - poses[:, 5])
+
+
+@both
+def test_noise_falls_and_a_squat_keeps_its_depth(smooth):
+    given = noisy(SQUATS)
+    poses, _ = smooth(given)
+    assert error_m(poses, SQUATS) < 0.75 * error_m(given, SQUATS)
+    assert np.diff(poses, 2, axis=0).std() < 0.3 * np.diff(given, 2, axis=0).std()
+    assert np.ptp(knee_deg(smooth(SQUATS)[0])) > 95
+
+
+@pytest.mark.parametrize("fps", [12, 30, 60, 240])
+@pytest.mark.parametrize("heading", [40, 90])
+def test_a_runner_is_improved_and_passing_legs_are_no_swap(fps, heading):
+    truth, _ = seen_from(running(2 * fps, fps), heading=heading)
+    given = noisy(truth)
+    assert error_m(in_a_file(given, fps=fps)[0], truth) < error_m(given, truth)
+    assert np.abs(live(given, fps=fps)[0] - truth)[..., 0].max() < 0.15
+
+
+def test_the_filter_for_files_has_no_lag():
+    given = noisy(SQUATS)
+    np.testing.assert_allclose(in_a_file(given[::-1])[0][::-1], in_a_file(given)[0], atol=2e-3)
+
+
+def test_the_live_filter_lags_less_than_a_frame():
+    poses, _ = live(SQUATS)
+    assert error_m(poses[1:], SQUATS[1:]) < error_m(SQUATS[:-1], SQUATS[1:])
+
+
+@both
+def test_bones_are_constant_and_alike_on_both_sides(smooth):
+    lengths = bone_lengths(smooth(noisy(SQUATS))[0])[0 if smooth is in_a_file else 61 :]
+    assert np.ptp(lengths, axis=0).max() < 1e-5
+    np.testing.assert_allclose(lengths[0, [1, 2, 4, 5, 10, 11]], [0.42, 0.42, 0.42, 0.42, 0.28, 0.25], atol=0.012)
+    np.testing.assert_allclose(lengths[0, :3], lengths[0, 3:6], atol=1e-5)
+
+
+@both
+def test_a_height_scales_the_bones_and_the_distance(smooth):
+    poses, roots = smooth(SQUATS, SQUAT_ROOTS, height_m=2.0)
+    scale = 2.0 * 0.897 / (0.42 + 0.42 + 0.7)  # from ankle to eyes is 89.7% of a person
+    np.testing.assert_allclose(bone_lengths(poses)[-1], scale * bone_lengths(SQUATS)[0], rtol=0.02)
+    assert error_m(roots, scale * SQUAT_ROOTS) < 0.05
+    with pytest.raises(InputError, match="expected metres"):
+        smooth(SQUATS, height_m=180)
+    with pytest.raises(InputError, match="bones of a body"):
+        smooth(np.ones((3, 21, 3)), height_m=1.8)
+
+
+@both
+def test_a_spike_is_taken_out(smooth):
+    given = SQUATS.copy()
+    given[50, 12] += [0.3, -0.3, 0.6]
+    assert np.abs(smooth(given)[0] - smooth(SQUATS)[0]).max() < (0.05 if smooth is in_a_file else 0.1)
+
+
+@both
+@pytest.mark.parametrize("order", [TWINS, ARMS_SWAPPED, LEGS_SWAPPED])
+def test_a_swap_is_ridden_out(smooth, order):
+    given = SQUATS.copy()
+    given[55:63] = given[55:63, order]
+    assert np.abs(smooth(given)[0] - SQUATS).max() < 0.12
+
+
+def test_the_live_filter_gives_in_to_a_lasting_swap():
+    given = np.concatenate([SQUATS[:10, TWINS], SQUATS[10:]])
+    assert error_m(live(given)[0][45:], SQUATS[45:]) < 0.03
+
+
+@both
+def test_short_gaps_are_bridged_and_long_ones_are_not(smooth):
+    given, roots = SQUATS.copy(), SQUAT_ROOTS.copy()
+    for gap in (slice(0, 2), slice(58, 63), slice(100, 140)):
+        given[gap] = roots[gap] = np.nan
+    poses, roots = smooth(given, roots)
+    assert np.abs(poses[58:63] - SQUATS[58:63]).max() < 0.1
+    assert np.abs(roots[58:63] - SQUAT_ROOTS[58:63]).max() < 0.1
+    assert np.isnan(poses[[0, 1, *range(110, 140)]]).all()
+    assert np.isfinite(poses[140:]).all()
+
+
+def test_a_joint_that_is_briefly_unseen_follows_its_neighbours_in_time():
+    given, seen = SQUATS.copy(), np.ones((180, 16), bool)
+    given[57:63, 12] += 0.3
+    seen[57:63, 12] = False
+    assert np.abs(Motion(given, 30, seen=seen).smoothed().poses - SQUATS).max() < 0.04
+
+
+@both
+def test_a_planted_ankle_stays_put(smooth):
+    roots = SQUAT_ROOTS * np.random.default_rng(0).normal(1, 0.015, (180, 1))  # along the line of sight
+    before = np.std(roots[:, 2] + SQUATS[:, 6, 2])
+    poses, roots = smooth(SQUATS, roots)
+    assert np.std(roots[30:, 2] + poses[30:, 6, 2]) < before * (0.2 if smooth is in_a_file else 0.7)
+
+
+@both
+def test_a_walk_towards_the_camera_is_not_held_back(smooth):
+    poses, roots = seen_from(running(90) + np.outer(np.arange(90) / 30, [0, -1.5, 0])[:, None], tilt=20, distance_m=9)
+    assert error_m(smooth(poses, roots)[1][45:], roots[45:]) < 0.06
+
+
+def test_a_leap_across_the_image_is_not_blended():
+    poses = np.concatenate([SQUATS[[0] * 20], SQUATS[[30] * 20]])
+    roots = np.repeat([[-2.0, 0, 5], [2.0, 0, 5]], 20, axis=0)
+    smooth_poses, smooth_roots = in_a_file(poses, roots)
+    np.testing.assert_allclose(smooth_roots, roots, atol=1e-3)
+    np.testing.assert_allclose(smooth_poses, poses, atol=1e-3)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_tracks_do_not_affect_each_other_in_any_order_of_rows(seed):
+    rng = np.random.default_rng(seed)
+    tracks = np.repeat([7, 3, 9, 4, -1], [1, 2, 3, 60, 4])
+    poses, roots = noisy(SQUATS[:70], seed), SQUAT_ROOTS[:70]
+    time_s = np.concatenate([np.arange(count) / 30 for count in (1, 2, 3, 60, 4)])
+    motion = Motion(poses, time_s=time_s, tracks=tracks, roots=roots)[rng.permutation(70)]
+    together = motion.smoothed()
+    for track in (7, 3, 9, 4):
+        alone = motion[motion.tracks == track].smoothed()
+        np.testing.assert_allclose(together[motion.tracks == track].poses, alone.poses, atol=1e-4)
+        np.testing.assert_allclose(together[motion.tracks == track].roots, alone.roots, atol=1e-3)
+    np.testing.assert_array_equal(together.poses[motion.tracks < 0], motion.poses[motion.tracks < 0])
+
+
+def test_live_tracks_do_not_affect_each_other():
+    rng, given = np.random.default_rng(0), [noisy(SQUATS[:40]), noisy(SQUATS[20:60, TWINS])]
+    smoother, results = Smoother(), [[], []]
+    for frame in range(40):
+        order = rng.permutation(2).tolist()
+        for track, pose in zip(
+            order, smoother.update([given[n][frame] for n in order], order, frame / 30), strict=True
+        ):
+            results[track].append(pose)
+    np.testing.assert_allclose(results, [live(poses)[0] for poses in given], atol=1e-6)
+
+
+def test_a_long_recording_has_no_seams():
+    period = noisy(SQUATS[:60])
+    poses, roots = in_a_file(np.tile(period, (150, 1, 1)), np.tile(SQUAT_ROOTS[:60], (150, 1)))
+    assert np.ptp(poses.reshape(150, 60, -1)[2:-2], axis=0).max() < 1e-4
+    assert np.ptp(roots.reshape(150, 60, -1)[2:-2], axis=0).max() < 1e-3
+
+
+def test_uneven_times_are_used():
+    kept = np.sort(np.random.default_rng(0).choice(180, 110, replace=False))
+    assert error_m(Motion(SQUATS[kept], time_s=kept / 30).smoothed().poses, SQUATS[kept]) < 0.01
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("poses", [np.zeros((0, 16, 3)), np.zeros((9, 21, 3)), np.zeros((9, 16, 3)), SQUATS * np.nan])
+def test_degenerate_poses_pass_through(poses):
+    motion = Motion(poses, 30, roots=poses[:, 0] + [0, 0, 3]).smoothed()
+    np.testing.assert_allclose(motion.poses, poses)
+    np.testing.assert_allclose(motion.upright().poses, poses)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({}, "give fps"),
+        ({"fps": 0}, "positive"),
+        ({"fps": 30, "tracks": [0, 1, 0]}, "time_s for each row"),
+        ({"time_s": [0, 1, 1]}, "two rows at 1 s"),
+        ({"time_s": [0, 1, np.nan]}, "NaN"),
+        ({"time_s": [0, 1, 2], "videos": [0, 0, 1]}, "two videos"),
+        ({"fps": 30, "roots": np.zeros((2, 3))}, "roots has shape"),
+        ({"fps": 30, "roots": np.full((3, 3), np.nan)}, "no root"),
+        ({"fps": 30, "skeleton": "hand21"}, "16 joints"),
+    ],
+)
+def test_bad_arguments_are_named(arguments, message):
+    with pytest.raises(InputError, match=message):
+        Motion(SQUATS[:3], **arguments)
+
+
+def test_loose_points_are_steadied_and_followed():
+    smoother, rng = Smoother(1.5, 6.0), np.random.default_rng(0)
+    still, moving = rng.normal(0, 0.01, (90, 5, 3)), np.arange(90)[:, None, None] / 30 * np.ones((5, 3))
+    out = np.array([smoother.update(pair, "ab", n / 30) for n, pair in enumerate(zip(still, moving, strict=True))])
+    assert out[30:, 0].std() < 0.55 * still.std()
+    assert np.abs(out[30:, 1] - moving[30:]).max() < 0.02
+    np.testing.assert_allclose(smoother.update(still[:1], ["b"], 9.0), still[:1], atol=1e-7)
+    with pytest.raises(InputError, match="after the last"):
+        smoother.update(still[:1], ["b"], 9.0)
+    with pytest.raises(InputError, match="expected 5, as before"):
+        smoother.update([figure()], ["b"], 10.0)
+
+
+def test_the_vectors_for_the_cpp_smoother_are_current():
+    for case in json.loads((Path(__file__).parent / "data" / "smoother_vectors.json").read_text()):
+        smoother = Smoother(**case["settings"])
+        for frame in case["frames"]:
+            given = (np.array(frame[name], float) for name in ("poses", "roots"))
+            poses, roots = smoother.update_with_roots(*given, frame["tracks"], frame["time_s"])
+            np.testing.assert_allclose(poses, np.array(frame["out_poses"], float), atol=2e-5)
+            np.testing.assert_allclose(roots, np.array(frame["out_roots"], float), atol=2e-5)
+
+
+@pytest.mark.parametrize("order", [TWINS, ARMS_SWAPPED, LEGS_SWAPPED])
+def test_swaps_are_undone_in_the_points_and_their_scores(order):
+    truth = pixels_of(squats(90), heading=20).astype(np.float32)
+    true_scores = np.tile(np.linspace(0.5, 1, 16), (90, 1))
+    truth[29] = np.nan  # just before a swap
+    points, scores = truth.copy(), true_scores.copy()
+    for frames in (slice(0, 2), slice(30, 42), slice(60, 61), slice(62, 63)):
+        points[frames], scores[frames] = points[frames, order], scores[frames, order]
+    people = unswap_people(people_in(points[:, None], scores=scores), np.zeros(90, int))
+    np.testing.assert_array_equal(people.keypoints_px, truth)
+    np.testing.assert_array_equal(people.scores, true_scores)
+
+
+def test_a_real_detectors_swap_is_undone():
+    clip = np.load(shared("data/clips/lab_camera2.npz"))
+    people = People("camera 2", clip["keypoints_px"], "mediapipe33", clip["scores"])
+    points = unswap_people(people, np.zeros(100, int)).keypoints_px
+    assert (points[:80, 11, 0] > points[:80, 12, 0]).all()  # the shoulders, which the other cameras saw so
+    np.testing.assert_array_equal(points[50, [2, 19, 27, 31]], clip["keypoints_px"][50, [5, 20, 28, 32]])
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_the_swaps_chosen_are_the_cheapest_of_all(seed):
+    rng = np.random.default_rng(seed)
+    evidence, costs = np.append(0, rng.uniform(-1, 1, 7)), rng.uniform(0, 0.3, 8)
+
+    def cost(swapped):
+        against = np.diff(swapped) != (evidence[1:] > 0)
+        return costs @ swapped + np.abs(evidence[1:]) @ against
+
+    best = min(map(np.array, itertools.product([False, True], repeat=8)), key=cost)
+    assert _likeliest_swaps(evidence, costs).tolist() == np.flatnonzero(best).tolist()
+
+
+def test_the_live_loop_example(lifter):
+    frames = list(lift_live(pretend_detector(40)))
+    assert all(list(frame) == [0, 1] for frame in frames)
+    raw = np.array([lifter.lift(pixels, "coco17", (1920, 1080))[0] for pixels, _ in pretend_detector(40)])
+    assert np.diff([frame[0] for frame in frames], axis=0).std() < 0.5 * np.diff(raw, axis=0).std()
