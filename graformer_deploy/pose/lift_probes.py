@@ -49,6 +49,13 @@ def lift_probes(frontend: Frontend, inputs: np.ndarray, layout: str) -> Batch:
     return Batch(pixels, scores, frontend.table(layout), lens, left, frontend.thresholds(None))
 
 
+def graph_inputs(batch: Batch, frontend: Frontend) -> dict[str, np.ndarray]:
+    """The probes, as the lift graph takes them."""
+    assert batch.scores is not None
+    inputs = {"points": np.dstack([batch.pixels, batch.scores]), "camera": batch.lens[:, :9].copy()}
+    return inputs | ({"left": batch.left} if frontend.skeleton.is_hand else {})
+
+
 def frontend_errors_mm(lift: Callable[..., Lifts], frontend: Frontend, inputs: np.ndarray) -> np.ndarray:
     """How far another form of `Frontend.lift` is from it, in the layout that uses the most points."""
     layout = max(frontend.layouts, key=lambda name: frontend.layouts[name].any(axis=0).sum())

@@ -1,0 +1,96 @@
+"""The ONNX lift graphs. The steps around the network are exported once, and joined to each precision's network."""
+
+import numpy as np
+import onnx
+import onnxruntime
+import onnxsim
+import torch
+from onnx import TensorProto, compose, helper
+from torch import Tensor, nn
+
+from graformer_deploy.bundle.directory import Bundle, graph_name
+from graformer_deploy.bundle.manifest import INPUT_NAME, OUTPUT_NAME, Artifact, gpu_precisions
+from graformer_deploy.export.job import Job
+from graformer_deploy.export.lift_graph import OUTPUTS, LiftGraph, graph_errors_mm, graph_layout
+from graformer_deploy.export.onnx import export_module
+
+_PREFIX = "network/"
+_TO_NETWORK, _FROM_NETWORK = _PREFIX + INPUT_NAME, _PREFIX + OUTPUT_NAME
+
+
+def write(job: Job) -> list[Artifact]:
+    layout = graph_layout(job.frontend, job.layout)
+    if job.only_here:  # `Lifter` has quicker ways to do these steps
+        return []
+    steps, built_with = _export_steps(job, layout), f"torch {torch.__version__}, onnxsim {onnxsim.__version__}"
+    artifacts = []
+    for precision in dict.fromkeys(["fp32", *gpu_precisions(job.precision)]):
+        if graph_name(precision) in job.files:
+            model = _join(steps, onnx.load_from_string(job.files[graph_name(precision)]))
+            onnx.checker.check_model(model, full_check=True)
+            name, built_for = f"lift.{precision}.onnx", "any" if precision == "fp32" else "TensorRT"
+            job.files[name] = model.SerializeToString()
+            artifacts.append(Artifact("onnx", None, precision, name, built_with, built_for, layout=layout))
+    return artifacts
+
+
+def measure(bundle: Bundle, artifact: Artifact) -> tuple[np.ndarray, bool]:
+    """ONNX Runtime computes much of an FP16 or INT8 graph in FP32, so for those it is a simulation."""
+    is_exact = artifact.precision == "fp32"
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = 1, 3
+    if not is_exact:
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    session = onnxruntime.InferenceSession(bundle.files[artifact.file], options, ["CPUExecutionProvider"])
+    return graph_errors_mm(bundle, artifact, lambda inputs: session.run(OUTPUTS, inputs)), is_exact
+
+
+class _AroundAGap(nn.Module):
+    """The lift graph with no network: what it would be given is an output, and what it would give is an input."""
+
+    def __init__(self, job: Job, layout: str) -> None:
+        super().__init__()
+        self.lift = LiftGraph(job.frontend, layout, job.model.forward)
+
+    def forward(self, from_network: Tensor, *arguments: Tensor) -> tuple[Tensor, ...]:
+        to_network = []
+
+        def gap(inputs: Tensor) -> Tensor:
+            to_network.append(inputs)
+            return from_network
+
+        self.lift.network = gap
+        return (*self.lift(*arguments), *to_network)
+
+
+def _export_steps(job: Job, layout: str) -> onnx.ModelProto:
+    module, joints = _AroundAGap(job, layout), job.frontend.skeleton.joints
+    arguments = module.lift.example(job.example)
+    from_network = torch.zeros(len(arguments["points"]), joints, 3)
+    model = export_module(module, {_FROM_NETWORK: from_network, **arguments}, [*OUTPUTS, _TO_NETWORK])
+    model = onnxsim.simplify(model)[0]
+    del model.graph.output[:], model.graph.input[0], model.graph.value_info[:]
+    model.graph.output.append(helper.make_tensor_value_info("poses", TensorProto.FLOAT, ["batch", joints, 3]))
+    model.graph.output.append(helper.make_tensor_value_info("valid", TensorProto.BOOL, ["batch"]))
+    metadata = module.lift.metadata()
+    model.doc_string = metadata["description"]
+    helper.set_model_props(model, metadata)
+    return model
+
+
+def _join(steps: onnx.ModelProto, network: onnx.ModelProto) -> onnx.ModelProto:
+    """The network goes in the gap: after every step that does not wait for it, and before the others."""
+    inner = compose.add_prefix_graph(network.graph, _PREFIX)
+    before, after, waiting = [], [], {_FROM_NETWORK}
+    for node in steps.graph.node:
+        if waiting.isdisjoint(node.input):
+            before.append(node)
+        else:
+            after.append(node)
+            waiting.update(node.output)
+    model = onnx.ModelProto()
+    model.CopyFrom(steps)
+    del model.graph.node[:]
+    model.graph.node.extend([*before, *inner.node, *after])
+    model.graph.initializer.extend(inner.initializer)
+    return model
