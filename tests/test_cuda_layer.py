@@ -15,7 +15,7 @@ from graformer_deploy.model.fold import fold
 from graformer_deploy.model.load import load_model
 from graformer_deploy.runtime.cuda.arrays import borrow, on_gpu
 from graformer_deploy.runtime.cuda.driver import api
-from graformer_deploy.runtime.cuda.session import bucket
+from graformer_deploy.runtime.cuda.graphs import bucket
 from graformer_deploy.runtime.engine_builder import build_engine, check_version, load_tensorrt
 from graformer_deploy.runtime.tensorrt import fitting_engine
 

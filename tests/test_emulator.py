@@ -189,6 +189,7 @@ def test_allocating_spoils_a_capture(emulated):
     cuda = api()
     with current_gpu():
         stream = checked(cuda.cuStreamCreate(0))
+        cuda.cuThreadExchangeStreamCaptureMode(cuda.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_GLOBAL)
         checked(cuda.cuStreamBeginCapture(stream, cuda.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_GLOBAL))
         assert cuda.cuMemAlloc(64)[0] == cuda.CUresult.CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED
         assert cuda.cuStreamEndCapture(stream)[0] == cuda.CUresult.CUDA_ERROR_STREAM_CAPTURE_INVALIDATED

@@ -1,21 +1,24 @@
 """Building an engine from an ONNX graph: one path for TensorRT 10.3 to 11 and TensorRT-RTX, with no torch."""
 
+import platform
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from functools import cache
+from importlib import metadata
 from importlib.util import find_spec
 from types import ModuleType
 from typing import Any
 
 from graformer_deploy.bundle.directory import sha256
-from graformer_deploy.bundle.manifest import INPUT_NAME
 from graformer_deploy.errors import UnavailableError, install_extra, require
-from graformer_deploy.runtime.cuda.driver import current_gpu, find_gpu
+from graformer_deploy.runtime.cuda.driver import Gpu, current_gpu, find_gpu
 from graformer_deploy.system.files import cache_dir, write_whole
 
 _OPTIMAL_BATCH = 64
-_RTX_ARCHS = (75, 80, 86, 89, 120, 121)
+_RTX_ARCHS = (80, 86, 89, 120, 121)  # it runs on sm_75 too, but has no FP32 products there, and every graph has some
+_JETSON_ARCHS = (72, 87, 101, 110)
+_CUDA_13 = 13000
 
 
 @dataclass(frozen=True)
@@ -32,8 +35,9 @@ class TensorRT:
     @property
     def platform(self) -> str:
         """What an engine built here is tied to."""
-        gpu = find_gpu()
-        return f"{self.version} on {'RTX GPUs' if self.rtx or gpu is None else gpu.name}"
+        if self.rtx:
+            return f"{self.version} on RTX GPUs"
+        return f"{self.version} on {current_gpu().name}, {platform.system()} {platform.machine()}"
 
 
 def check_version(version: str) -> None:
@@ -41,28 +45,52 @@ def check_version(version: str) -> None:
         raise UnavailableError(f"TensorRT {version} is too old; 10.3 or later is needed (on a Jetson, JetPack 6.1)")
 
 
-@cache
+def install_advice(gpu: Gpu | None) -> str:
+    """How to get a TensorRT that runs on this GPU and its driver."""
+    if gpu is None:
+        return f"{install_extra('rtx')}, which builds engines with no GPU"
+    if gpu.arch in _JETSON_ARCHS:
+        return "use JetPack's: sudo apt install python3-libnvinfer, and make the venv with --system-site-packages"
+    return install_extra("tensorrt" if gpu.driver_version >= _CUDA_13 else "tensorrt-cu12")
+
+
 def load_tensorrt() -> TensorRT:
     """Standard TensorRT where there is a GPU for it, else TensorRT-RTX, which builds without one."""
     gpu = find_gpu()
-    rtx = not (find_spec("tensorrt") and (gpu or not find_spec("tensorrt_rtx")))
-    if rtx:
-        if gpu and gpu.arch not in _RTX_ARCHS:
-            raise UnavailableError(f"TensorRT-RTX does not support {gpu.name}; {install_extra('tensorrt')}")
-        api = require("tensorrt_rtx", f"{install_extra('rtx')}, or the `tensorrt` one")
+    if find_spec("tensorrt") and (gpu or not find_spec("tensorrt_rtx")):
+        package = "tensorrt"
+        gpu = current_gpu()  # with no driver, TensorRT crashes the process
+    elif not find_spec("tensorrt_rtx"):
+        raise UnavailableError(f"TensorRT is not installed; {install_advice(gpu)}")
+    elif gpu and gpu.arch not in _RTX_ARCHS:
+        raise UnavailableError(f"TensorRT-RTX cannot build these graphs for sm_{gpu.arch}; {install_advice(gpu)}")
     else:
-        current_gpu()  # with no driver, TensorRT crashes the process
-        api = require("tensorrt", install_extra("tensorrt"))
+        package = "tensorrt_rtx"
+    if gpu and gpu.driver_version < _CUDA_13 and _is_installed(f"{package}_cu13_libs"):
+        raise UnavailableError(
+            f"{package} is built for CUDA 13 and the driver serves {gpu.cuda_version}; install driver 580 or later, "
+            f"or uninstall {package}'s three cu13 packages and {install_advice(gpu)}"
+        )
+    return _with_logger(require(package, install_advice(gpu)), rtx=package == "tensorrt_rtx")
+
+
+def _is_installed(distribution: str) -> bool:
+    return any(metadata.distributions(name=distribution))
+
+
+@cache
+def _with_logger(api: Any, rtx: bool) -> TensorRT:
+    if not rtx:
         check_version(api.__version__)
 
-    class Logger(api.ILogger):  # type: ignore[name-defined]
+    class Logger(api.ILogger):
         """Keeps the last error for our own message."""
 
         last_error = "it gave no reason"
 
         def log(self, severity: Any, message: str) -> None:
             if int(severity) <= int(api.ILogger.Severity.ERROR):
-                self.last_error = message.splitlines()[0][:300]
+                self.last_error = message.partition("\n")[0][:300]
 
     return TensorRT(api, Logger(), rtx)
 
@@ -81,9 +109,12 @@ def build_engine(graph: bytes, max_batch: int) -> bytes:
         config.clear_flag(trt.BuilderFlag.TF32)  # its 10-bit products would spend FP32's whole budget
         if library.rtx:
             config.set_flag(trt.BuilderFlag.REQUIRE_USER_ALLOCATION)  # for stream capture
-        pose = tuple(network.get_input(0).shape)[1:]
         profile = builder.create_optimization_profile()
-        profile.set_shape(INPUT_NAME, (1, *pose), (min(_OPTIMAL_BATCH, max_batch), *pose), (max_batch, *pose))
+        batches = 1, min(_OPTIMAL_BATCH, max_batch), max_batch  # the least, the one to tune for, and the most
+        for index in range(network.num_inputs):
+            tensor = network.get_input(index)
+            one_row = tuple(tensor.shape)[1:]
+            profile.set_shape(tensor.name, *((batch, *one_row) for batch in batches))
         config.add_optimization_profile(profile)
 
         with nullcontext() if library.rtx else _timing_cache(config, library.platform):  # RTX times nothing
@@ -94,9 +125,9 @@ def build_engine(graph: bytes, max_batch: int) -> bytes:
 
 
 @contextmanager
-def _timing_cache(config: Any, platform: str) -> Iterator[None]:
+def _timing_cache(config: Any, built_for: str) -> Iterator[None]:
     """Tactics timed in earlier builds on this platform are not timed again."""
-    path = cache_dir() / "timings" / sha256(platform.encode())[:16]
+    path = cache_dir() / "timings" / sha256(built_for.encode())[:16]
     for saved in (path.read_bytes() if path.is_file() else b"", b""):  # a new one, if the saved one is refused
         timings = config.create_timing_cache(saved)
         if timings is not None and config.set_timing_cache(timings, False):

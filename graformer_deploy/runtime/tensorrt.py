@@ -15,17 +15,21 @@ from graformer_deploy.system.files import cache_dir, write_whole
 _DIGEST_BYTES = 64
 
 
+def platform() -> str:
+    return load_tensorrt().platform
+
+
 def fitting_engine(bundle: Bundle, artifact: Artifact) -> bytes:
     """The bundle's engine if it is for this GPU and TensorRT, else one from the cache, built on first use."""
-    platform = load_tensorrt().platform
-    if artifact.built_for == platform:
+    here = platform()
+    if artifact.built_for == here:
         return bundle.files[artifact.file]
     graph, max_batch = bundle.files[graph_name(artifact.precision)], bundle.manifest.max_batch
-    path = cache_dir() / "engines" / sha256(f"{platform} {max_batch} ".encode() + graph)
+    path = cache_dir() / "engines" / sha256(f"{here} {max_batch} ".encode() + graph)
     cached = path.read_bytes() if path.is_file() else b""
     if cached[:_DIGEST_BYTES] == sha256(cached[_DIGEST_BYTES:]).encode():  # TensorRT trusts what it is given
         return cached[_DIGEST_BYTES:]
-    logging.getLogger(__name__).warning("Building an engine for %s, once; the bundle has none for it.", platform)
+    logging.getLogger(__name__).warning("Building an engine for %s, once; the bundle has none for it.", here)
     engine = build_engine(graph, max_batch)
     with suppress(OSError):  # a read-only cache only costs time
         write_whole(path, sha256(engine).encode() + engine)

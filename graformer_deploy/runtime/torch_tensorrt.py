@@ -13,11 +13,17 @@ def load_library() -> tuple[ModuleType, str]:
     """The package, whose import registers the engine's operator with torch, and what its modules are tied to."""
     gpu = current_gpu()
     library = require("torch_tensorrt", install_extra("torch-tensorrt"))
+    if torchscript.torch_device() != "cuda":
+        raise UnavailableError(f"this build of torch cannot use {gpu.name}; install one for CUDA {gpu.cuda_version}")
     return library, f"Torch-TensorRT {library.__version__} on {gpu.name}"
 
 
+def platform() -> str:
+    return load_library()[1]
+
+
 def open_runner(bundle: Bundle, artifact: Artifact, threads: int | None) -> torchscript.TorchRunner:
-    _, here = load_library()
+    here = platform()
     if artifact.built_for != here:
         raise UnavailableError(f"{artifact.file} is for {artifact.built_for}, not {here}; compile on this machine")
     return torchscript.open_runner(bundle, artifact, threads)

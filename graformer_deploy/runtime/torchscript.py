@@ -1,8 +1,10 @@
 """TorchScript, on a GPU where torch has one."""
 
 import io
+import threading
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from types import ModuleType
 from typing import Any
 
@@ -12,6 +14,8 @@ from graformer_deploy.bundle.directory import Bundle
 from graformer_deploy.bundle.manifest import Artifact
 from graformer_deploy.errors import require
 
+_TF32_SETTING = threading.Lock()
+
 
 def load_torch() -> ModuleType:
     return require("torch", "install it; without it a bundle still runs on the other backends")
@@ -19,6 +23,32 @@ def load_torch() -> ModuleType:
 
 def torch_device() -> str:
     return "cuda" if load_torch().cuda.is_available() else "cpu"
+
+
+def runnable(artifacts: list[Artifact]) -> list[Artifact]:
+    """A CPU is some 30 times slower in FP16, so there FP32 comes first."""
+    if torch_device() == "cuda":
+        return artifacts
+    return sorted(artifacts, key=lambda artifact: artifact.precision != "fp32")
+
+
+@contextmanager
+def _without_tf32(torch: ModuleType) -> Iterator[None]:
+    """NVIDIA's containers turn TF32 on, which drifts past FP32's budget. The setting is the whole process's."""
+    products = torch.backends.cuda.matmul
+    with _TF32_SETTING:
+        # torch 2.9 renamed the setting, and refuses the old name once a program has used the new one.
+        name, on, off = (
+            ("fp32_precision", "tf32", "ieee") if torch.__version__ >= "2.9" else ("allow_tf32", True, False)
+        )
+        if getattr(products, name) == on:
+            setattr(products, name, off)
+            try:
+                yield
+            finally:
+                setattr(products, name, on)
+            return
+    yield
 
 
 class TorchRunner:
@@ -42,7 +72,8 @@ class TorchRunner:
 
     def _forward(self, inputs: Any) -> Any:
         torch = self._torch
-        with torch.inference_mode(), torch.jit.optimized_execution(False):  # or each new batch size compiles again
+        # With optimised execution, each new batch size would compile again.
+        with torch.inference_mode(), torch.jit.optimized_execution(False), _without_tf32(torch):
             return torch.cat([self._module(piece) for piece in inputs.split(self._chunk)])
 
 

@@ -5,11 +5,17 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from graformer_deploy.errors import InputError
 from graformer_deploy.runtime.cuda.driver import Gpu
 
-_CUDA, _CUDA_MANAGED, _FLOAT = 2, 13, 2  # DLPack's codes
+FLOAT32, BOOL = "<f4", "|b1"
 LEGACY_STREAM = 1
+"""The default stream. Both protocols forbid its other name, 0."""
+
+_CUDA, _CUDA_MANAGED = 2, 13  # DLPack's devices
+_DLPACK_TYPES = {(2, 32, 1): FLOAT32, (6, 8, 1): BOOL}  # by code, bits and lanes
 
 
 class _DLTensor(ctypes.Structure):
@@ -34,13 +40,22 @@ _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c
 
 @dataclass(frozen=True)
 class Borrowed:
-    """A contiguous float32 array that someone else owns."""
+    """An array that someone else owns."""
 
     pointer: int
     shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    """In elements."""
+    dtype: str
+    """As `__cuda_array_interface__` spells it."""
     keep_alive: object
     pending_stream: int | None = None
-    """A stream that may still be writing it."""
+    """A stream that may still be using it."""
+
+    @property
+    def is_contiguous(self) -> bool:
+        axes = zip(self.shape, self.strides, _packed_strides(self.shape), strict=True)
+        return 0 in self.shape or all(size == 1 or stride == packed for size, stride, packed in axes)
 
 
 def on_gpu(array: Any) -> bool:
@@ -50,32 +65,54 @@ def on_gpu(array: Any) -> bool:
 
 
 def borrow(array: Any, stream: int | None) -> Borrowed:
-    """With DLPack, the array's library makes `stream` wait for the array."""
-    if hasattr(array, "__dlpack__"):
-        capsule = (array.detach() if hasattr(array, "detach") else array).__dlpack__(stream=stream)
-        tensor = _DLTensor.from_address(_capsule_pointer(capsule, b"dltensor"))
-        if tensor.device_id != 0:
-            raise InputError(f"the array is on GPU {tensor.device_id} and the model on GPU 0; set CUDA_VISIBLE_DEVICES")
-        borrowed = Borrowed((tensor.data or 0) + tensor.byte_offset, tuple(tensor.shape[: tensor.ndim]), capsule)
-        float32 = (tensor.code, tensor.bits, tensor.lanes) == (_FLOAT, 32, 1)
-        strides = [4 * stride for stride in tensor.strides[: tensor.ndim]] if tensor.strides else None
-    else:
-        interface = array.__cuda_array_interface__
-        pending = interface.get("stream", LEGACY_STREAM)
-        borrowed = Borrowed(interface["data"][0], tuple(interface["shape"]), array, pending)
-        float32, strides = interface["typestr"] == "<f4", interface.get("strides")
-    shape = borrowed.shape
-    gaps = (size > 1 and strides[n] != 4 * math.prod(shape[n + 1 :]) for n, size in enumerate(shape) if strides)
-    if not float32 or (0 not in shape and any(gaps)):
-        raise InputError("a GPU array must be float32 and contiguous; convert it first")
-    return borrowed
+    """Read an array's description. With DLPack, the array's library also makes `stream` wait for the array."""
+    return _from_dlpack(array, stream) if hasattr(array, "__dlpack__") else _from_interface(array)
+
+
+def _from_dlpack(array: Any, stream: int | None) -> Borrowed:
+    if (device := array.__dlpack_device__()[1]) != 0:
+        raise InputError(f"the array is on GPU {device} and the model on GPU 0; set CUDA_VISIBLE_DEVICES")
+    if getattr(array, "requires_grad", False):
+        array = array.detach()
+    capsule = array.__dlpack__(stream=stream)
+    tensor = _DLTensor.from_address(_capsule_pointer(capsule, b"dltensor"))
+    shape = tuple(tensor.shape[: tensor.ndim])
+    strides = tuple(tensor.strides[: tensor.ndim]) if tensor.strides else _packed_strides(shape)
+    dtype = _DLPACK_TYPES.get((tensor.code, tensor.bits, tensor.lanes), "another type")
+    return Borrowed((tensor.data or 0) + tensor.byte_offset, shape, strides, dtype, capsule)
+
+
+def _from_interface(array: Any) -> Borrowed:
+    interface = array.__cuda_array_interface__
+    shape, dtype = tuple(interface["shape"]), interface["typestr"]
+    strides = _packed_strides(shape)
+    if byte_strides := interface.get("strides"):
+        element_bytes = np.dtype(dtype).itemsize
+        if any(stride % element_bytes for stride in byte_strides):
+            raise InputError("a GPU array's elements are not aligned; copy it first")
+        strides = tuple(stride // element_bytes for stride in byte_strides)
+    pending_stream = interface.get("stream", LEGACY_STREAM)  # the interface's older versions name none
+    return Borrowed(interface["data"][0], shape, strides, dtype, array, pending_stream)
+
+
+def _packed_strides(shape: tuple[int, ...]) -> tuple[int, ...]:
+    return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
 
 
 class DeviceArray:
-    """A finished float32 result. `torch.as_tensor` and `cupy.asarray` wrap it without a copy."""
+    """A float32 result. `torch.as_tensor` and `cupy.asarray` wrap it without a copy.
 
-    def __init__(self, gpu: Gpu, shape: tuple[int, ...]) -> None:
+    Args:
+        stream: The stream that is still to fill it. None if it will be complete when the caller gets it.
+    """
+
+    def __init__(self, gpu: Gpu, shape: tuple[int, ...], stream: int | None = None) -> None:
         self.shape = shape
         pointer = gpu.allocate(self, 4 * math.prod(shape)) if math.prod(shape) else 0
-        interface = {"shape": shape, "typestr": "<f4", "data": (pointer, False), "stream": None, "version": 3}
-        self.__cuda_array_interface__ = interface
+        self.__cuda_array_interface__ = {
+            "shape": shape,
+            "typestr": FLOAT32,
+            "data": (pointer, False),
+            "stream": stream,
+            "version": 3,
+        }

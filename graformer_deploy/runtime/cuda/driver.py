@@ -1,6 +1,9 @@
 """The CUDA driver: checked calls, the GPU, and resources that are freed with their owner."""
 
+import ctypes
+import threading
 import weakref
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from types import ModuleType
@@ -8,7 +11,16 @@ from typing import Any
 
 from graformer_deploy.errors import UnavailableError, require
 
-_NO_DRIVER = "install NVIDIA's driver, or use the onnxruntime backend"
+_NO_DRIVER = "install NVIDIA's driver, or use a CPU backend"
+_ELAPSED_TIME = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.POINTER(ctypes.c_float), ctypes.c_void_p, ctypes.c_void_p)
+
+
+class _ThreadState(threading.local):
+    def __init__(self) -> None:
+        self.capture_modes: list[Any] = []
+
+
+_THIS_THREAD = _ThreadState()
 
 
 @cache
@@ -19,13 +31,20 @@ def api() -> ModuleType:
 def checked(result: tuple) -> Any:
     """The value of a driver call, whose result is its status and then any value."""
     if result[0] != 0:
-        raise UnavailableError(f"the CUDA driver reports {result[0].name}")
+        name = result[0].name
+        forked = name == "CUDA_ERROR_NOT_INITIALIZED"
+        remedy = "; CUDA does not survive a fork, so start worker processes with `spawn`" if forked else ""
+        raise UnavailableError(f"the CUDA driver reports {name}{remedy}")
     return result[1] if len(result) > 1 else None
 
 
 @dataclass(frozen=True)
 class Gpu:
-    """As a context manager, it makes its primary context current: the one that torch and TensorRT use."""
+    """As a context manager, it makes its primary context current: the one that torch and TensorRT use.
+
+    It also relaxes this thread's capture mode. Otherwise each allocation or wait of ours would spoil any CUDA graph
+    that the program is capturing, in any thread.
+    """
 
     name: str
     arch: int
@@ -35,24 +54,70 @@ class Gpu:
     context: Any
 
     def __enter__(self) -> None:
-        checked(api().cuCtxPushCurrent(self.context))
+        cuda = api()
+        checked(cuda.cuCtxPushCurrent(self.context))
+        relaxed = cuda.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
+        _THIS_THREAD.capture_modes.append(checked(cuda.cuThreadExchangeStreamCaptureMode(relaxed)))
 
     def __exit__(self, *_: object) -> None:
-        checked(api().cuCtxPopCurrent())
+        cuda = api()
+        cuda.cuThreadExchangeStreamCaptureMode(_THIS_THREAD.capture_modes.pop())
+        checked(cuda.cuCtxPopCurrent())
+
+    @property
+    def cuda_version(self) -> str:
+        """The newest CUDA that the driver serves, such as `12.6`."""
+        return f"{self.driver_version // 1000}.{self.driver_version % 1000 // 10}"
 
     def own(self, owner: object, handle: Any, release: Any) -> Any:
         """Return `handle`, and release it when `owner` goes."""
 
         def finalise() -> None:
-            with self:
+            with suppress(UnavailableError), self:  # a forked process, for one, cannot reach the driver
                 release(handle)
 
         weakref.finalize(owner, finalise).atexit = False  # at exit the driver frees everything
         return handle
 
     def allocate(self, owner: object, size: int) -> int:
+        """The address of `size` new bytes, which last as long as `owner`."""
         with self:
             return int(self.own(owner, checked(api().cuMemAlloc(max(size, 1))), api().cuMemFree))
+
+    def upload(self, owner: object, content: bytes) -> int:
+        """As `allocate`, and on return every stream sees `content` there."""
+        address, stream = self.allocate(owner, len(content)), self.new_stream(owner)
+        with self:
+            checked(api().cuMemcpyHtoDAsync(address, content, len(content), stream))
+            checked(api().cuStreamSynchronize(stream))
+        return address
+
+    def new_stream(self, owner: object) -> Any:
+        """A stream that neither waits for the default one nor holds it up."""
+        cuda = api()
+        with self:
+            stream = checked(cuda.cuStreamCreate(cuda.CUstream_flags.CU_STREAM_NON_BLOCKING.value))
+        return self.own(owner, stream, cuda.cuStreamDestroy)
+
+    def new_event(self, owner: object, timed: bool = False) -> Any:
+        cuda = api()
+        with self:
+            event = checked(cuda.cuEventCreate(0 if timed else cuda.CUevent_flags.CU_EVENT_DISABLE_TIMING.value))
+        return self.own(owner, event, cuda.cuEventDestroy)
+
+
+def is_capturing(stream: Any) -> bool:
+    """Whether what is queued on the stream goes into a CUDA graph instead of running."""
+    return checked(api().cuStreamIsCapturing(stream)) != api().CUstreamCaptureStatus.CU_STREAM_CAPTURE_STATUS_NONE
+
+
+def elapsed_ms(began: Any, ended: Any) -> float:
+    """The time between two events. cuda-bindings 13 calls a version of this that drivers before CUDA 12.8 lack."""
+    cuda, milliseconds = api(), ctypes.c_float()
+    address = checked(cuda.cuGetProcAddress(b"cuEventElapsedTime", 12000, 0))
+    status = _ELAPSED_TIME(int(address))(ctypes.byref(milliseconds), int(began), int(ended))
+    checked((cuda.CUresult(status),))
+    return milliseconds.value
 
 
 @cache
@@ -68,9 +133,8 @@ def current_gpu() -> Gpu:
     device = checked(cuda.cuDeviceGet(0))
 
     def attribute(name: str) -> int:
-        return checked(
-            cuda.cuDeviceGetAttribute(getattr(cuda.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}"), device)
-        )
+        which = getattr(cuda.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
+        return checked(cuda.cuDeviceGetAttribute(which, device))
 
     return Gpu(
         name=checked(cuda.cuDeviceGetName(256, device)).split(b"\0")[0].decode(),

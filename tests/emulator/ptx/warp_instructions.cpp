@@ -9,15 +9,20 @@
 namespace ptx {
 namespace {
 
-using HalfBlock = std::array<std::array<std::uint16_t, 8>, 8>;
+using Halves = std::array<std::uint16_t, 64>;
 
+// Interleaving the two halves of a list rotates the bits of each index. Three times swaps row and column.
 Bits transposed(const Bits& bits) {
-  const auto block = std::bit_cast<HalfBlock>(bits);
-  HalfBlock turned;
-  for (int row = 0; row < 8; ++row) {
-    for (int column = 0; column < 8; ++column) turned[column][row] = block[row][column];
+  auto block = std::bit_cast<Halves>(bits);
+#pragma GCC unroll 3
+  for (int round = 0; round < 3; ++round) {
+    const Halves before = block;
+    for (int n = 0; n < 32; ++n) {
+      block[2 * n] = before[n];
+      block[2 * n + 1] = before[32 + n];
+    }
   }
-  return std::bit_cast<Bits>(turned);
+  return std::bit_cast<Bits>(block);
 }
 
 void require_whole_warp(const Warp& warp, Register member_mask) {
@@ -79,32 +84,40 @@ Action decode_load_matrix(Decoder& statement) {
   };
 }
 
-// A block as floats: [0] holds each lane's first value and [1] its second.
-using FloatBlock = std::array<Lanes<float>, 2>;
+using Row = float __attribute__((vector_size(32)));
+using FloatBlock = std::array<Row, 8>;
 
-FloatBlock widen(const Bits& halves) {
-  FloatBlock block;
-  for (int lane = 0; lane < kLanes; ++lane) {
-    block[0][lane] = from_half(halves[lane]);
-    block[1][lane] = from_half(halves[lane] >> 16);
-  }
-  return block;
+FloatBlock widen(const Bits& bits) {
+  const auto halves = std::bit_cast<Halves>(bits);
+  std::array<float, 64> values;
+  for (int n = 0; n < 64; ++n) values[n] = from_half(halves[n]);
+  return std::bit_cast<FloatBlock>(values);
 }
 
-// sum += a @ b.T, for each of two blocks of a.
-void add_products(FloatBlock (&sums)[2], const FloatBlock (&a)[2], const FloatBlock& b) {
-  using Row = float __attribute__((vector_size(32)));  // the even columns, then the odd ones
-  Row b_columns[8];
-  for (int k = 0; k < 8; ++k) {
-    for (int column = 0; column < 8; ++column) b_columns[k][column % 2 * 4 + column / 2] = b[k % 2][4 * column + k / 2];
+// sum += a @ b
+void add_product(FloatBlock& sum, const FloatBlock& a, const FloatBlock& b) {
+  for (int row = 0; row < 8; ++row) {
+#pragma GCC unroll 8
+    for (int k = 0; k < 8; ++k) sum[row] += a[row][k] * b[k];
   }
-  for (int block = 0; block < 2; ++block) {
-    for (int row = 0; row < 8; ++row) {
-      Row product = {};
-      for (int k = 0; k < 8; ++k) product += a[block][k % 2][4 * row + k / 2] * b_columns[k];
-      for (int column = 0; column < 8; ++column) sums[block][column / 4][4 * row + column % 4] += product[column];
-    }
+}
+
+// An FP32 block takes two registers: each lane's first value, and its second.
+FloatBlock read_block(const Warp& warp, Register first, Register second) {
+  Lanes<std::array<std::uint32_t, 2>> pairs;
+  for (int lane = 0; lane < kLanes; ++lane) pairs[lane] = {warp.read(first)[lane], warp.read(second)[lane]};
+  return std::bit_cast<FloatBlock>(pairs);
+}
+
+void write_block(Warp& warp, Register first, Register second, const FloatBlock& block) {
+  const auto pairs = std::bit_cast<Lanes<std::array<std::uint32_t, 2>>>(block);
+  Bits firsts, seconds;
+  for (int lane = 0; lane < kLanes; ++lane) {
+    firsts[lane] = pairs[lane][0];
+    seconds[lane] = pairs[lane][1];
   }
+  warp.write(first, firsts);
+  warp.write(second, seconds);
 }
 
 // D = A @ B.T + C, with A (16, K) and B (8, K) in FP16, and C and D (16, 8) in FP32.
@@ -117,12 +130,14 @@ Action decode_product(Decoder& statement) {
   const bool known_sizes = d.size() == 4 && c.size() == 4 && a.size() == 2 * depth_blocks && b.size() == depth_blocks;
   if (!known_layout || !known_sizes || statement.types.size() != 4 || statement.types[1].kind != 'f') statement.unknown();
   return [=](Warp& warp) {
-    FloatBlock sums[2];
-    for (int n = 0; n < 4; ++n) sums[n / 2][n % 2] = std::bit_cast<Lanes<float>>(warp.read(c[n]));
+    FloatBlock top = read_block(warp, c[0], c[1]), bottom = read_block(warp, c[2], c[3]);
     for (std::size_t k = 0; k < depth_blocks; ++k) {
-      add_products(sums, {widen(warp.read(a[2 * k])), widen(warp.read(a[2 * k + 1]))}, widen(warp.read(b[k])));
+      const FloatBlock right = widen(transposed(warp.read(b[k])));
+      add_product(top, widen(warp.read(a[2 * k])), right);
+      add_product(bottom, widen(warp.read(a[2 * k + 1])), right);
     }
-    for (int n = 0; n < 4; ++n) warp.write(d[n], std::bit_cast<Bits>(sums[n / 2][n % 2]));
+    write_block(warp, d[0], d[1], top);
+    write_block(warp, d[2], d[3], bottom);
   };
 }
 
