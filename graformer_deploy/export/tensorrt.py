@@ -9,6 +9,8 @@ from graformer_deploy.runtime.engine_builder import build_engine, load_tensorrt
 def write(job: Job) -> list[Artifact]:
     library, artifacts = load_tensorrt(), []
     for precision in gpu_precisions(job.precision):
+        if graph_name(precision) not in job.files:  # no INT8 plan may have suited the graphs
+            continue
         name = f"model.{precision}.engine"
         job.files[name] = build_engine(job.files[graph_name(precision)], job.max_batch)
         artifacts.append(Artifact("tensorrt", "tensorrt", precision, name, library.version, library.platform))

@@ -105,19 +105,14 @@ class FusedLauncher:
     any_address = True
 
     def __init__(self, kernels: list[Kernel], constants: bytes, files: dict[str, bytes]) -> None:
-        cuda, gpu = api(), current_gpu()
+        gpu = current_gpu()
         kernel = kernel_for(kernels, gpu.arch)
         self._entry = _Entry(_Module(files[kernel.file]), kernel.entry, kernel.poses, kernel.threads)
-        self._constants = gpu.allocate(self, len(constants))
-        with gpu:
-            checked(cuda.cuMemcpyHtoD(self._constants, constants, len(constants)))
+        self._constants = gpu.upload(self, constants)
 
     def enqueue(self, inputs: int, outputs: int, batch: int, stream: Any, lift: LiftArguments | None = None) -> None:
         """One launch, from normalised joints or, with `lift`, from a detector's pixels."""
         self._entry.launch(inputs, outputs, self._constants, batch, stream, lift or _BARE_NETWORK)
-
-    def capturable(self, batch: int, stream: Any) -> bool:
-        return True
 
 
 class LiftSteps:

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from graformer_deploy.errors import InputError
-from graformer_deploy.runtime.cuda.driver import Gpu
+from graformer_deploy.runtime.cuda.driver import api, checked, current_gpu
 
 FLOAT32, BOOL = "<f4", "|b1"
 LEGACY_STREAM = 1
@@ -100,19 +101,36 @@ def _packed_strides(shape: tuple[int, ...]) -> tuple[int, ...]:
 
 
 class DeviceArray:
-    """A float32 result. `torch.as_tensor` and `cupy.asarray` wrap it without a copy.
+    """An array in the GPU's memory. `torch.as_tensor` and `cupy.asarray` wrap it without a copy.
 
     Args:
         stream: The stream that is still to fill it. None if it will be complete when the caller gets it.
     """
 
-    def __init__(self, gpu: Gpu, shape: tuple[int, ...], stream: int | None = None) -> None:
-        self.shape = shape
-        pointer = gpu.allocate(self, 4 * math.prod(shape)) if math.prod(shape) else 0
+    def __init__(self, shape: tuple[int, ...], dtype: DTypeLike = np.float32, stream: int | None = None) -> None:
+        self.shape, self.dtype, self._stream = shape, np.dtype(dtype), stream
+        size = math.prod(shape) * self.dtype.itemsize
+        self.pointer = current_gpu().allocate(self, size) if size else 0
         self.__cuda_array_interface__ = {
             "shape": shape,
-            "typestr": FLOAT32,
-            "data": (pointer, False),
+            "typestr": self.dtype.str,
+            "data": (self.pointer, False),
             "stream": stream,
             "version": 3,
         }
+
+    @classmethod
+    def from_numpy(cls, values: np.ndarray) -> "DeviceArray":
+        array = cls(values.shape, values.dtype)
+        current_gpu().copy_in(array.pointer, values.tobytes())
+        return array
+
+    def numpy(self) -> np.ndarray:
+        """A copy on the host."""
+        values, gpu = np.empty(self.shape, self.dtype), current_gpu()
+        stream = self._stream or gpu.copy_stream
+        with gpu:
+            if values.size:
+                checked(api().cuMemcpyDtoHAsync(values.ctypes.data, self.pointer, values.nbytes, stream))
+            checked(api().cuStreamSynchronize(stream))
+        return values

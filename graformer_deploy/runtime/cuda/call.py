@@ -58,7 +58,7 @@ class DeviceCall:
             return self._first.new_empty(shape)
         if self.capturing:
             raise InputError("a call that is captured in a CUDA graph cannot allocate its result; pass out=")
-        return DeviceArray(current_gpu(), shape, None if self._waits else self.stream)
+        return DeviceArray(shape, stream=None if self._waits else self.stream)
 
     def finish(self) -> None:
         if self._waits:

@@ -5,7 +5,7 @@ import threading
 import weakref
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from types import ModuleType
 from typing import Any
 
@@ -85,12 +85,21 @@ class Gpu:
             return int(self.own(owner, checked(api().cuMemAlloc(max(size, 1))), api().cuMemFree))
 
     def upload(self, owner: object, content: bytes) -> int:
-        """As `allocate`, and on return every stream sees `content` there."""
-        address, stream = self.allocate(owner, len(content)), self.new_stream(owner)
-        with self:
-            checked(api().cuMemcpyHtoDAsync(address, content, len(content), stream))
-            checked(api().cuStreamSynchronize(stream))
+        """The address of a copy of `content`, which lasts as long as `owner`."""
+        address = self.allocate(owner, len(content))
+        self.copy_in(address, content)
         return address
+
+    def copy_in(self, address: int, content: bytes) -> None:
+        """On return, every stream sees `content` at the address."""
+        with self:
+            if content:
+                checked(api().cuMemcpyHtoDAsync(address, content, len(content), self.copy_stream))
+            checked(api().cuStreamSynchronize(self.copy_stream))
+
+    @cached_property
+    def copy_stream(self) -> Any:
+        return self.new_stream(self)
 
     def new_stream(self, owner: object) -> Any:
         """A stream that neither waits for the default one nor holds it up."""
