@@ -94,11 +94,13 @@ FloatBlock widen(const Bits& bits) {
   return std::bit_cast<FloatBlock>(values);
 }
 
-// sum += a @ b
+// sum += a @ b. Tensor cores add in an order of their own, so their last bits differ from these.
 void add_product(FloatBlock& sum, const FloatBlock& a, const FloatBlock& b) {
   for (int row = 0; row < 8; ++row) {
+    Row product = {};
 #pragma GCC unroll 8
-    for (int k = 0; k < 8; ++k) sum[row] += a[row][k] * b[k];
+    for (int k = 0; k < 8; ++k) product += a[row][k] * b[k];
+    sum[row] += product;
   }
 }
 
