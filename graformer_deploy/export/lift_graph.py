@@ -69,10 +69,10 @@ class LiftGraph(nn.Module):
         skeleton, points = self.frontend.skeleton, self.frontend.table(self.layout).count
         return {
             "description": "GraFormer from a detector's pixels to 3D poses. Keep its float32 steps in float32.",
-            "points": f"float32 (batch, {points}, 3): x and y in pixels and a score from 0 to 1, in {self.layout} order",
+            "points": f"float32 (batch, {points}, 3): x and y in pixels, and a score from 0 to 1",
             "camera": "float32 (batch, 9): fx, fy, cx, cy, k1, k2, p1, p2, k3 as OpenCV has them, or zeros if unknown",
             **({"left": "bool (batch): whether it is a left hand"} if skeleton.is_hand else {}),
-            "poses": f"float32 (batch, {skeleton.joints}, 3): metres from joint 0, x right, y down, z away from the camera",
+            "poses": f"float32 (batch, {skeleton.joints}, 3): metres from joint 0, x right, y down, z away",
             "valid": "bool (batch): where it is false the person could not be lifted, and the pose is NaN",
             "layout": self.layout,
             "joint_names": json.dumps(skeleton.joint_names),

@@ -35,10 +35,7 @@ def read_calibration(path: Path) -> Calibration:
     if key is None:
         raise InputError(f"it holds no camera_matrix; {_EXPECTED}")
     matrix = _numbers(fields[key], "the camera matrix", sizes=(9,)).reshape(3, 3)
-    placement = None
-    if "worldtocamera" in fields:
-        placement = _numbers(fields["worldtocamera"], "world_to_camera", sizes=(12, 16)).reshape(-1, 4)
-    return Calibration(matrix, _distortion(fields), _image_size(fields), placement)
+    return Calibration(matrix, _distortion(fields), _image_size(fields), _world_to_camera(fields))
 
 
 def read_fields(path: Path) -> dict:
@@ -111,6 +108,18 @@ def _image_size(fields: dict) -> np.ndarray | None:
     if isinstance(fields[key], dict) and "data" not in fields[key]:
         return _image_size({_plain(name): value for name, value in fields[key].items() if _plain(name) not in _SIZE})
     return _numbers(fields[key], "the image size", sizes=(2,))
+
+
+def _world_to_camera(fields: dict) -> np.ndarray | None:
+    """`R` and `T` are left alone: in stereo and ROS files they do not place the camera in the world."""
+    if "worldtocamera" in fields:
+        return _numbers(fields["worldtocamera"], "world_to_camera", sizes=(12, 16)).reshape(-1, 4)
+    if "rvec" not in fields or "tvec" not in fields:
+        return None
+    axis, shift = (_numbers(fields[key], key, sizes=(3,)) for key in ("rvec", "tvec"))
+    angle = np.linalg.norm(axis)
+    cross = np.cross(np.eye(3), axis / (angle or 1.0))  # Rodrigues's formula
+    return np.column_stack([np.eye(3) + np.sin(angle) * cross + (1 - np.cos(angle)) * cross @ cross, shift])
 
 
 def _numbers(value: Any, name: str, sizes: tuple[int, ...]) -> np.ndarray:

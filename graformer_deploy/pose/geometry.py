@@ -184,6 +184,9 @@ def finish(prepared: Prepared, output: Sequence[Array], max_misfit: Array, xp: O
     x, y, z = prepared.turn.undo(*output)
     pose = (x * prepared.mirror, y, z)
     root, misfit = fit(pose, prepared.joints, prepared.seen, xp)
+    # The focal length may be a guess, and a network allows for little perspective. So a pose may fit without any.
+    _, flat_misfit = fit(_flattened(pose, prepared, xp), prepared.joints, prepared.seen, xp)
+    misfit = xp.where(flat_misfit < misfit, flat_misfit, misfit)
     valid = prepared.usable & (misfit <= max_misfit)
     return Finished(
         pose=tuple(xp.where(valid, axis, np.nan) for axis in pose),
@@ -247,6 +250,13 @@ def fit(pose: Sequence[Array], joints: Joints, seen: Array, xp: Operations) -> t
     miss_x, miss_y = (x + root_x) / depth - joints.x, (y + root_y) / depth - joints.y
     misfit = xp.sqrt(xp.total(shares * (miss_x * miss_x + miss_y * miss_y)) / (spread + _TINY))
     return (root_x, root_y, root_z), misfit
+
+
+def _flattened(pose: Sequence[Array], prepared: Prepared, xp: Operations) -> tuple[Array, Array, float]:
+    """The pose, pressed along the ray through the person's centre onto the plane z = 0."""
+    x, y, z = pose
+    shares = _shares(prepared.seen, xp)
+    return x - z * xp.total(shares * prepared.joints.x), y - z * xp.total(shares * prepared.joints.y), 0.0
 
 
 def _rays(points: Points, lens: Lens, has_camera: Array, xp: Operations) -> tuple[Array, Array, Array]:
