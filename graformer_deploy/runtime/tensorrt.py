@@ -4,10 +4,13 @@ import logging
 from contextlib import suppress
 from typing import Any
 
+import numpy as np
+
 from graformer_deploy.bundle.directory import Bundle, graph_name, sha256
 from graformer_deploy.bundle.manifest import INPUT_NAME, OUTPUT_NAME, Artifact
 from graformer_deploy.errors import UnavailableError
-from graformer_deploy.runtime.cuda.driver import current_gpu
+from graformer_deploy.runtime.cuda.arrays import DeviceArray
+from graformer_deploy.runtime.cuda.driver import api, checked, current_gpu
 from graformer_deploy.runtime.cuda.session import GpuRunner
 from graformer_deploy.runtime.engine_builder import build_engine, load_tensorrt
 from graformer_deploy.system.files import cache_dir, write_whole
@@ -36,15 +39,12 @@ def fitting_engine(bundle: Bundle, artifact: Artifact) -> bytes:
     return engine
 
 
-class EngineLauncher:
-    """A captured graph is tied to its context's shapes, so each batch size has a context. They share one workspace."""
+class Engine:
+    """An engine on the GPU. Its contexts share one workspace, so only one of them may run at a time."""
 
-    any_address = False
-
-    def __init__(self, plan: bytes, max_batch: int, joints: int) -> None:
-        self.max_batch, self._joints, self._library = max_batch, joints, load_tensorrt()
-        trt, gpu = self._library.api, current_gpu()
-        self._contexts: dict[int, Any] = {}
+    def __init__(self, plan: bytes) -> None:
+        self._library, gpu = load_tensorrt(), current_gpu()
+        trt = self._library.api
         with gpu:
             self._runtime = trt.Runtime(self._library.logger)
             self._engine = self._expect(self._runtime.deserialize_cuda_engine(plan), "load the engine")
@@ -61,18 +61,32 @@ class EngineLauncher:
                 config.set_runtime_cache(self._kernel_cache)
                 self._settings = config
 
-    def enqueue(self, inputs: int, outputs: int, batch: int, stream: Any) -> None:
-        if batch not in self._contexts:
-            context = self._expect(self._engine.create_execution_context(self._settings), "create a context")
-            context.set_device_memory(self._workspace, self._workspace_bytes)
-            self._expect(context.set_input_shape(INPUT_NAME, (batch, self._joints, 2)), f"take a batch of {batch}")
-            self._expect(context.set_tensor_address(INPUT_NAME, inputs), "take the input")
-            self._expect(context.set_tensor_address(OUTPUT_NAME, outputs), "take the output")
-            self._contexts[batch] = context
-        self._expect(self._contexts[batch].execute_async_v3(int(stream)), "run the engine")
+    def new_context(self, input_shapes: dict[str, tuple[int, ...]], addresses: dict[str, int]) -> Any:
+        """A context for these shapes, and for these places of every input and output."""
+        context = self._expect(self._engine.create_execution_context(self._settings), "create a context")
+        context.set_device_memory(self._workspace, self._workspace_bytes)
+        for name, shape in input_shapes.items():
+            self._expect(context.set_input_shape(name, shape), f"take {name} of shape {shape}")
+        for name, address in addresses.items():
+            self._expect(context.set_tensor_address(name, address), f"take the address of {name}")
+        return context
 
-    def capturable(self, batch: int, stream: Any) -> bool:
-        return not self._library.rtx or self._contexts[batch].is_stream_capturable(int(stream))
+    def enqueue(self, context: Any, stream: Any) -> None:
+        self._expect(context.execute_async_v3(int(stream)), "run the engine")
+
+    def capturable(self, context: Any, stream: Any) -> bool:
+        return not self._library.rtx or context.is_stream_capturable(int(stream))
+
+    def run_once(self, inputs: dict[str, np.ndarray], outputs: dict[str, DeviceArray]) -> list[np.ndarray]:
+        """For checking an engine: host arrays in, and copies of the outputs back."""
+        gpu = current_gpu()
+        arrays = {name: DeviceArray.from_numpy(values) for name, values in inputs.items()} | outputs
+        shapes = {name: values.shape for name, values in inputs.items()}
+        with gpu:
+            context = self.new_context(shapes, {name: array.pointer for name, array in arrays.items()})
+            self.enqueue(context, gpu.copy_stream)
+            checked(api().cuStreamSynchronize(gpu.copy_stream))
+        return [array.numpy() for array in outputs.values()]
 
     def _expect(self, result: Any, action: str) -> Any:
         if result is None or result is False:
@@ -80,7 +94,27 @@ class EngineLauncher:
         return result
 
 
+class EngineLauncher:
+    """The bare network. A captured graph is tied to its context's shapes, so each batch size has a context."""
+
+    any_address = False
+
+    def __init__(self, plan: bytes, max_batch: int, joints: int) -> None:
+        self.max_batch, self._joints = max_batch, joints
+        self._contexts: dict[int, Any] = {}  # before the engine, so that they are freed first
+        self._engine = Engine(plan)
+
+    def enqueue(self, inputs: int, outputs: int, batch: int, stream: Any) -> None:
+        if batch not in self._contexts:
+            shapes: dict[str, tuple[int, ...]] = {INPUT_NAME: (batch, self._joints, 2)}
+            self._contexts[batch] = self._engine.new_context(shapes, {INPUT_NAME: inputs, OUTPUT_NAME: outputs})
+        self._engine.enqueue(self._contexts[batch], stream)
+
+    def capturable(self, batch: int, stream: Any) -> bool:
+        return self._engine.capturable(self._contexts[batch], stream)
+
+
 def open_runner(bundle: Bundle, artifact: Artifact, threads: int | None) -> GpuRunner:
-    current_gpu()  # before any engine is built or read
+    current_gpu()  # with no driver, TensorRT crashes the process
     joints = bundle.manifest.skeleton.joints
     return GpuRunner(EngineLauncher(fitting_engine(bundle, artifact), bundle.manifest.max_batch, joints), joints)
