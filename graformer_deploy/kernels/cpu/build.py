@@ -15,13 +15,13 @@ from graformer_deploy.kernels.walk import walk
 
 def build_kernel(plan: Plan, processor: Processor) -> tuple[bytes, MachineCode]:
     """The file, whose one function is `network(inputs, poses, count, constants, scratch)`, and its description."""
-    module, memory = _write_module(plan, processor)
+    module, memory = write_module(plan, processor)
     code, entries = machine_code(module, processor)
     layout = MachineCode(processor.instructions, len(code), entries, memory.scratch_bytes, plan.description)
     return code + memory.constants.content, layout
 
 
-def _write_module(plan: Plan, processor: Processor) -> tuple[ir.Module, Memory]:
+def write_module(plan: Plan, processor: Processor) -> tuple[ir.Module, Memory]:
     """The kernel before it is compiled, and the memory that it needs."""
     module, model = ir.Module(), plan.model
     one_pose = VectorEmitter(module, "one_pose", [POINTER] * 4, processor)
