@@ -36,6 +36,7 @@ class LoadedCode:
 def address_of(array: np.ndarray) -> int:
     """Where a contiguous array starts."""
     try:
-        return ctypes.addressof(ctypes.c_char.from_buffer(array))  # a third of the time that NumPy's own way takes
+        # This takes a third of the time that NumPy's own way does.
+        return ctypes.addressof(ctypes.c_char.from_buffer(array))  # type: ignore[arg-type,unused-ignore]
     except (TypeError, ValueError):  # it is read-only or empty
         return array.ctypes.data

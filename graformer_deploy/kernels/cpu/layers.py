@@ -73,7 +73,7 @@ def for_each_column(values: Matrix) -> Matrix:
 
 def _is_one_dense(mixes: np.ndarray) -> bool:
     """A learned adjacency is, and a plain product is then faster than skipping zeros."""
-    return len(mixes) == 1 and np.count_nonzero(mixes) > mixes.size / 2
+    return len(mixes) == 1 and int(np.count_nonzero(mixes)) > mixes.size / 2
 
 
 def _operands(

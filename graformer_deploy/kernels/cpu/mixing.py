@@ -16,11 +16,11 @@ def share_table(mixes: np.ndarray, places: np.ndarray) -> np.ndarray:
 
     Each row is a count, and then that many pairs: the byte offset of a source, from `places`, and its FP32 share.
     """
-    words = []
+    words: list[int] = []
     for row in mixes.astype("<f4"):
         sources = np.flatnonzero(row) if row.any() else [0]  # the loop over them runs at least once
-        words += [[len(sources)], np.column_stack([places[sources], row[sources].view("<i4")]).ravel()]
-    return np.concatenate(words).astype("<i4")
+        words += [len(sources), *np.column_stack([places[sources], row[sources].view("<i4")]).ravel()]
+    return np.array(words, "<i4")
 
 
 @routine

@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Concatenate, ParamSpec
+from typing import Any, Concatenate, ParamSpec, TypeAlias
 
 import numpy as np
 from llvmlite import ir
@@ -11,7 +11,7 @@ from llvmlite import ir
 from graformer_deploy.kernels.cpu.processors import Processor
 from graformer_deploy.kernels.emit import FLOAT, INT16, INT32, POINTER, Emitter
 
-Index = int | ir.Value
+Index: TypeAlias = int | ir.Value
 Operation = Callable[[ir.Value, ir.Value], ir.Value]
 _Arguments = ParamSpec("_Arguments")
 
