@@ -1,5 +1,7 @@
 """The joints that a model takes and gives, and the graph that links them."""
 
+import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -25,7 +27,8 @@ class Skeleton:
             if a == b or not (0 <= a < self.joints and 0 <= b < self.joints):
                 raise InputError(f"edge {a}-{b} must link two different joints from 0 to {self.joints - 1}")
         if loose := set(range(1, self.joints)) - {joint for joint, _ in self.bones}:
-            raise InputError(f"no edges lead from the root to joint {min(loose)}; a skeleton must be connected")
+            root, lost = self.joint_names[0], self.joint_names[min(loose)]
+            raise InputError(f"no bones lead from {root} to {lost}; a skeleton must be connected")
 
     @property
     def joints(self) -> int:
@@ -34,6 +37,15 @@ class Skeleton:
     @property
     def is_body(self) -> bool:
         return self.name in ("body16", "h36m17")
+
+    @property
+    def has_body(self) -> bool:
+        """Whether it is a body: a built-in one, or a user's own that adds joints to `body16`'s, alike on both sides."""
+        names = self.joint_names
+        if names[0] != "pelvis" or not set(BODY16.joint_names) <= set(names):
+            return False
+        sided = [joint for joint, name in enumerate(names) if name.startswith(("left_", "right_"))]
+        return all(self.mirror[joint] != joint for joint in sided)
 
     @property
     def is_hand(self) -> bool:
@@ -101,6 +113,25 @@ def parse_skeleton(text: str) -> Skeleton:
     if joints > MAX_JOINTS:
         raise InputError(f"the edges name joint {joints - 1}; a skeleton has at most {MAX_JOINTS} joints")
     return Skeleton("custom", tuple(f"joint_{joint}" for joint in range(joints)), edges)
+
+
+def named_skeleton(name: str, bones: Sequence[tuple[str, str]], extends: str | None = None) -> Skeleton:
+    """A user's own skeleton.
+
+    Args:
+        name: What its own joint order is called, as a layout.
+        bones: Pairs of joint names. Joints are numbered as they first appear, and the first is the root.
+        extends: A built-in skeleton whose joints and bones come before these.
+    """
+    if not re.fullmatch(r"[a-z][a-z0-9_-]*", name) or name in SKELETONS:
+        raise InputError(f"the skeleton is named {name!r}; expected a lower-case word that no built-in one has")
+    if extends is not None and extends not in SKELETONS:
+        raise InputError(f"the skeleton extends {extends!r}; expected one of: {', '.join(SKELETONS)}")
+    inherited_names = SKELETONS[extends].joint_names if extends else ()
+    inherited_edges = SKELETONS[extends].edges if extends else ()
+    names = tuple(dict.fromkeys([*inherited_names, *(joint for bone in bones for joint in bone)]))
+    edges = tuple((names.index(first), names.index(second)) for first, second in bones)
+    return Skeleton(name, names, inherited_edges + edges)
 
 
 def skeleton_with(joints: int) -> Skeleton | None:
