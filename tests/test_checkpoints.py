@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import safetensors.torch
 import torch
-from helpers import DATA, HAND_OPTIONS, SMALL
+from helpers import DATA, HAND_OPTIONS, SMALL, shared
 
 from graformer_deploy import ImportOptions, InputError
 from graformer_deploy.model.checkpoint import save_checkpoint
@@ -42,6 +42,12 @@ def test_official_files_as_forks_save_them(state, tmp_path, zipped):
     np.testing.assert_array_equal(load_model(tmp_path / "ckpt").network.run(X), load_model(SMALL).network.run(X))
 
 
+def test_diffpose_saves_a_list_with_an_unused_time_embedding(state, tmp_path):
+    torch.save([state | {"temb.dense.0.weight": torch.ones(256, 64)}, {}, 1, 1], tmp_path / "ckpt")
+    np.testing.assert_array_equal(load_model(tmp_path / "ckpt").network.run(X), load_model(SMALL).network.run(X))
+    assert load_model(shared("cases/diffpose_list.pth")).network.skeleton.name == "h36m17"
+
+
 def test_own_edges_and_heads_change_the_network():
     chain = ",".join(f"{n}-{n + 1}" for n in range(15))
     usual = load_model(SMALL).network.run(X)
@@ -70,6 +76,7 @@ def test_a_hand_model_in_pixels_and_millimetres():
         ("atten_layers.1.feed_forward.A_hat", lambda tensor: -tensor.abs(), "negative column sum"),
         ("gconv_output.weight", lambda tensor: tensor[..., :2], "has shape"),
         ("gconv_output.weight", lambda tensor: None, "has no weight"),
+        ("gconv_layers.0.temb_proj.weight", lambda tensor: torch.ones(3), "does not have"),  # DiffPose's denoiser
         ("decoder.weight", lambda tensor: torch.ones(3), "does not have"),
         ("gconv_input.weight", lambda tensor: torch.zeros(1).expand(3, 10**5, 10**5, 64), "claims"),
     ],

@@ -21,6 +21,7 @@ from graformer_deploy.pose.skeleton import Skeleton, parse_skeleton, skeleton_wi
 MAX_BYTES = 2**31
 # A person about 5 m from cameras like Human3.6M's, in whole-image coordinates.
 _H36M_RADIUS, _H36M_CENTRE = 0.2, (0.0, -0.05)
+_UNUSED_PREFIX = "temb."  # DiffPose's GraFormer stores a time embedding that it never runs
 
 # `error` and `lr` are often NumPy scalars. NumPy 1 and 2 pickle them under different names.
 _SCALAR = np.float64().__reduce__()[0]
@@ -33,6 +34,13 @@ _NUMPY_SCALARS: list = [
 
 
 def read_official(path: Path, options: ImportOptions, describing: bool) -> Checkpoint:
+    """A checkpoint that the authors' code, or a fork of it, saved with `torch.save`.
+
+    Args:
+        path: The file.
+        options: What such a file does not store.
+        describing: Whether the model will only be described, in which case a hand model needs no options.
+    """
     state = _state_dict(path)
     try:
         terms, _, _, width = state["gconv_input.weight"].shape
@@ -47,8 +55,8 @@ def read_official(path: Path, options: ImportOptions, describing: bool) -> Check
     except (KeyError, ValueError, RuntimeError, IndexError, TypeError) as error:
         cause = f"it has no weight {error}" if isinstance(error, KeyError) else first_line(error)
         raise InputError(f"{path} is not a GraFormer checkpoint: {cause}") from None
-    if state:
-        raise InputError(f"{path} holds weights that GraFormer does not have, such as {min(state)}")
+    if foreign := [name for name in state if not name.startswith(_UNUSED_PREFIX)]:
+        raise InputError(f"{path} holds weights that GraFormer does not have, such as {min(foreign)}")
     skeleton = _skeleton(joints, options, assumed)
     network = build_network(config, skeleton, weights, path)
     if joints == 21 and not (describing or (options.units and options.normalisation)):
@@ -81,6 +89,8 @@ def _state_dict(path: Path) -> dict[str, Tensor]:
         raise InputError(f"{path} {cause}") from None
     except Exception as error:  # torch raises a dozen kinds on a damaged file
         raise InputError(f"{path} is truncated or is not a checkpoint: {first_line(error).split('. ')[0]}") from None
+    if isinstance(content, list | tuple) and content:  # DiffPose saves [weights, optimiser, epoch, step]
+        content = content[0]
     state = content.get("state_dict", content) if isinstance(content, dict) else None
     if not isinstance(state, dict):
         raise InputError(f"{path} holds a {type(content).__name__}; expected a GraFormer state dict")
@@ -142,5 +152,7 @@ def _convert_conventions(network: GraFormer, options: ImportOptions, assumed: li
         # The basis takes a constant to a constant, so the image's centre becomes part of the bias.
         network.input.bias.copy_(network.input(centre.expand(1, network.skeleton.joints, 2))[0, 0])
         network.input.weight.mul_(centre[0])
-    assumed += [] if options.units else ["outputs in metres (--units)"]
-    assumed += [] if options.normalisation else ["whole-image normalisation (--normalisation)"]
+    if not options.units:
+        assumed.append("outputs in metres (--units)")
+    if not options.normalisation:
+        assumed.append("whole-image normalisation (--normalisation)")
