@@ -1,29 +1,42 @@
 import json
 import subprocess
 import sys
-import time
 
 import numpy as np
 import pytest
 import torch
-from graformer_train import figures
+from bvh_files import bvh_text, exercises
+from graformer_train import devices, figures
 from graformer_train.data import load_training_data
 from graformer_train.feeds import MotionFeed, PairFeed
 from graformer_train.loop import train
-from graformer_train.recipes import RECIPES, for_checkpoint, make_recipe
-from helpers import SMALL, error_of, gfdeploy, need, report
+from graformer_train.losses import Objective
+from graformer_train.recipes import RECIPES, make_recipe
+from graformer_train.transfer import copy_weights
+from graformer_train.views import Batch
+from helpers import ROOT, SMALL, drift_mm
 from PIL import Image
+from typer.testing import CliRunner
 
-from graformer_deploy import CheckError, InputError, compile
+from graformer_deploy import CheckError, InputError, Lifter, UnavailableError, compile
 from graformer_deploy.bundle.directory import read_bundle
+from graformer_deploy.cli import app
+from graformer_deploy.formats.bvh_reader import read_bvh
+from graformer_deploy.model.fold import fold
 from graformer_deploy.model.load import load_model
-from graformer_deploy.pose.skeleton import BODY16, H36M17, HAND21
+from graformer_deploy.model.network import GraFormer
+from graformer_deploy.pose.geometry import Normalisation
+from graformer_deploy.pose.skeleton import BODY16, H36M17, HAND21, named_skeleton
 from graformer_deploy.pose.synthetic.bodies import generate_bodies
 from graformer_deploy.pose.synthetic.hands import generate_hands
-from graformer_deploy.pose.synthetic.scenes import synthetic_poses
+from graformer_deploy.pose.synthetic.scenes import project, synthetic_poses
 from graformer_deploy.reports.plot import save_figure
 
 TINY = {"model.blocks": 1, "model.width": 32, "dataset": "npz", "batch_size": 32, "save_steps": 20}
+
+
+def command(*arguments):
+    return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
 
 
 def flags(changes):
@@ -44,10 +57,9 @@ def pairs(tmp_path_factory):
     return path
 
 
-def run(name, data, out, start=None, **changes):
-    recipe = make_recipe(name, None, TINY | changes)
-    recipe = for_checkpoint(recipe, start) if start else recipe
-    return train(recipe, load_training_data(recipe, data, None, start), out, start, "cpu")
+def run(name, data, out, start=None, val=None, options=None, **changes):
+    recipe = make_recipe(name, None, TINY | changes, start)
+    return train(recipe, load_training_data(recipe, data, val, start), out, start, "cpu", **options or {}).log
 
 
 @pytest.mark.parametrize(
@@ -60,43 +72,45 @@ def run(name, data, out, start=None, **changes):
     ],
     ids=str,
 )
-def test_each_variant_trains_and_compiles(variant, pairs, tmp_path):
-    need("tensorrt_rtx")
+def test_each_variant_trains_and_folds(variant, pairs, tmp_path):
     log = run("h36m", pairs, tmp_path, steps=60, **variant)
     assert log[-1].loss < 0.8 * log[0].loss
-    bundle = compile(tmp_path / "best.safetensors", out=tmp_path / "bundle", targets=["torchscript", "tensorrt"])
-    assert {artifact.target for artifact in read_bundle(bundle).manifest.artifacts} == {
-        "onnx",
-        "torchscript",
-        "tensorrt",
-    }
+    network = load_model(tmp_path / "best.safetensors").network
+    inputs = np.random.default_rng(0).normal(0, 0.2, (8, 16, 2))
+    assert drift_mm(fold(network).run(inputs), network.run(inputs)) < 0.05
 
 
 @pytest.mark.parametrize(("recipe", "data"), [("h36m", "pairs"), ("body", "motion")])
-def test_a_killed_run_resumes_exactly(recipe, data, request, tmp_path):
+def test_an_interrupted_run_resumes_exactly(recipe, data, request, tmp_path):
+    def interrupt(step, steps, record):
+        if step == 27:
+            raise KeyboardInterrupt
+
     data = request.getfixturevalue(data)
-    arguments = ["train", "--recipe", recipe, "--data", data, "--device", "cpu", "--steps", 200, *flags(TINY)]
-    whole = run(recipe, data, tmp_path / "whole", steps=200)
-    process = subprocess.Popen(
-        [sys.executable, "-m", "graformer_deploy", *map(str, arguments), "--out", tmp_path / "cut"]
-    )
-    while not (tmp_path / "cut" / "metrics.jsonl").exists():
-        assert process.poll() is None
-        time.sleep(0.01)
-    process.kill()
-    process.wait()
-    assert len((tmp_path / "cut" / "metrics.jsonl").read_text().splitlines()) < len(whole)
-    resumed = report(*arguments, "--out", tmp_path / "cut")["log"]
-    assert [record["loss"] for record in resumed] == [record.loss for record in whole]
+    whole = run(recipe, data, tmp_path / "whole", steps=40)
+    with pytest.raises(KeyboardInterrupt):
+        run(recipe, data, tmp_path / "cut", steps=40, options={"on_step": interrupt})
+    (tmp_path / "cut" / "last.safetensors").unlink()  # as if it had stopped in the middle of a save
+    arguments = ["train", "--recipe", recipe, "--data", data, "--device", "cpu", "--steps", 40, *flags(TINY)]
+    resumed = command(*arguments, "--out", tmp_path / "cut", "--json")
+    assert [record["loss"] for record in json.loads(resumed.stdout)["log"]] == [record.loss for record in whole]
     for name in ("best.safetensors", "last.safetensors"):
         assert (tmp_path / "cut" / name).read_bytes() == (tmp_path / "whole" / name).read_bytes()
+    assert "nothing was trained" not in resumed.stderr
+    assert "nothing was trained" in command(*arguments, "--out", tmp_path / "cut").stderr
 
 
-def test_another_run_is_not_overwritten(pairs, tmp_path):
-    first = run("h36m", pairs, tmp_path / "a", steps=20)
-    with pytest.raises(InputError, match="another recipe"):
-        run("h36m", pairs, tmp_path / "a", steps=20, seed=1)
-    assert run("h36m", pairs, tmp_path / "b", steps=20, seed=1)[0].loss != first[0].loss
+def test_another_run_is_not_overwritten_or_passed_off_as_this_one(pairs, tmp_path):
+    first = run("h36m", pairs, tmp_path / "a", steps=2)
+    arrays = dict(np.load(pairs))
+    np.savez(tmp_path / "points.npz", **arrays | {"keypoints_px": arrays["keypoints_px"] + 1})
+    np.savez(tmp_path / "camera.npz", **arrays | {"image_size": [1200, 1000]})
+    for data, changes in ((pairs, {"seed": 1}), (tmp_path / "points.npz", {}), (tmp_path / "camera.npz", {})):
+        with pytest.raises(InputError, match="another recipe, data"):
+            run("h36m", data, tmp_path / "a", steps=2, **changes)
+    assert run("h36m", pairs, tmp_path / "b", val=pairs, steps=2, seed=1)[0].loss != first[0].loss
+    with pytest.raises(InputError, match="validation set"):
+        run("h36m", pairs, tmp_path / "b", val=tmp_path / "points.npz", steps=2, seed=1)
 
 
 def test_divergence_stops_before_it_is_saved(pairs, tmp_path):
@@ -116,20 +130,129 @@ def test_two_processes_equal_one_with_twice_the_batch(pairs, tmp_path):
         "--nproc-per-node=2",
     ]
     arguments = ["train", "--recipe", "h36m", "--data", pairs, "--device", "cpu", "--out", tmp_path / "two", "--json"]
-    command = [*launch, "-m", "graformer_deploy", *arguments, *flags(TINY | still | {"batch_size": 16})]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=300)
+    words = [*launch, "-m", "graformer_deploy", *arguments, *flags(TINY | still | {"batch_size": 16})]
+    done = subprocess.run(words, capture_output=True, text=True, timeout=300)
     assert done.returncode == 0, done.stderr
     (together,), (alone,) = json.loads(done.stdout)["log"], run("h36m", pairs, tmp_path / "one", **still)
     assert together["val_mpjpe_mm"] == pytest.approx(alone.val_mpjpe_mm, rel=1e-3)
     assert together["loss"] == pytest.approx(alone.loss, rel=1e-3)
 
 
-def test_fine_tuning(pairs, motion, tmp_path):
-    assert run("body", motion, tmp_path / "a", load_model("body-small"), steps=2)[0].val_mpjpe_mm < 100
-    run("h36m", pairs, tmp_path / "b", load_model(SMALL), steps=2)
-    tuned, start = load_model(tmp_path / "b" / "last.safetensors"), load_model(SMALL)
+def test_fine_tuning_starts_from_the_checkpoint(pairs, tmp_path):
+    start = load_model(SMALL)
+    log = run("h36m", pairs, tmp_path, start, steps=2)
+    tuned = load_model(tmp_path / "last.safetensors")
+    assert [record.step for record in log] == [0, 2]
     assert tuned.normalisation == start.normalisation
-    assert 0 < (tuned.network.input.weight - start.network.input.weight).abs().max() < 0.003
+    # Adam moves a weight by about its rate at each step, and the paper's rate is 1e-3.
+    assert 0 < (tuned.network.input.weight - start.network.input.weight).abs().max() < 1.1e-4
+
+
+def test_fine_tuning_keeps_the_start_until_it_is_beaten(motion, pairs, tmp_path):
+    arguments = ["--init", "body-small", "--data", motion, "--val", pairs, "--batch-size", 16, "--steps", 4]
+    done = command("train", *arguments, "--learning-rate", 0.05, "--device", "cpu", "--out", tmp_path)
+    assert "did not beat the starting model" in done.stdout
+    start, best, last = (
+        load_model(model).network.input.weight
+        for model in ("body-small", tmp_path / "best.safetensors", tmp_path / "last.safetensors")
+    )
+    assert torch.equal(best, start)
+    assert not torch.equal(last, start)
+
+
+def test_a_student_follows_its_teacher(pairs, tmp_path):
+    teacher = load_model("body-small")
+    with torch.no_grad():  # a teacher who says that every joint is at the root
+        teacher.network.output.weight.zero_()
+    alone = run("body", pairs, tmp_path / "alone", steps=40)
+    taught = run("body", pairs, tmp_path / "taught", steps=40, options={"teacher": teacher})
+    assert taught[-1].val_mpjpe_mm > 1.5 * alone[-1].val_mpjpe_mm
+    with pytest.raises(InputError, match="same joints and normalisation"):
+        run("h36m", pairs, tmp_path / "other", options={"teacher": teacher})
+
+
+def test_weights_follow_their_joints_names():
+    trained = load_model("body-small").network
+    bones = [(BODY16.joint_names[parent], BODY16.joint_names[joint]) for joint, parent in BODY16.bones]
+    reordered = named_skeleton("breadth-first", bones)
+    fresh = GraFormer(trained.config, reordered).eval()
+    copy_weights(trained, fresh)
+    order = [BODY16.joint_names.index(name) for name in reordered.joint_names]
+    inputs = np.random.default_rng(0).normal(size=(4, 16, 2))
+    assert order != sorted(order)
+    np.testing.assert_allclose(fresh.run(inputs[:, order]), trained.run(inputs)[:, order], atol=1e-4)
+
+
+def test_own_skeleton_from_bvh_to_lift(tmp_path):
+    (tmp_path / "capture").mkdir()
+    (tmp_path / "capture" / "take.bvh").write_text(bvh_text(exercises(300)))
+    recipe = ["--config", ROOT / "examples" / "body_with_feet.toml", "--init", "body-small", "--batch-size", 32]
+    command("train", *recipe, "--data", tmp_path / "capture", "--steps", 150, "--device", "cpu", "--out", tmp_path)
+    model = tmp_path / "best.safetensors"
+    bundle = compile(model, out=tmp_path / "bundle", targets=["fused-cpu", "fused"])
+    verified = {artifact.target for artifact in read_bundle(bundle).manifest.artifacts}
+    assert verified >= {"fused-cpu", "fused"}
+
+    (tmp_path / "unseen.bvh").write_text(bvh_text(exercises(30, seed=1)))
+    skeleton = load_model(model).network.skeleton
+    world = read_bvh(tmp_path / "unseen.bvh", skeleton).positions_m
+    true = world[..., [0, 2, 1]] * [1, -1, 1] + [0, 1, 4]
+    # Halpe's 26 points from ours: the face is all at the head, and only the big toes are given of the feet.
+    halpe = [9, 9, 9, 9, 9, 10, 13, 11, 14, 12, 15, 4, 1, 5, 2, 6, 3, 9, 8, 0, 16, 17]
+    pixels = np.full((30, 26, 2), np.nan)
+    pixels[:, :22] = project(true, (1280, 720), 900)[:, halpe]
+    poses = Lifter.load(bundle, "fused-cpu").lift(pixels, "halpe26", image_size=(1280, 720), focal_px=900)
+    assert skeleton.joint_names[16:] == ("left_big_toe", "right_big_toe")
+    assert drift_mm(poses, true) < 70
+    assert drift_mm(poses[:, [6, 16]], true[:, [6, 16]]) < 40  # half the toe's error from its ankle
+
+
+@pytest.mark.parametrize(
+    ("table", "cause"),
+    [
+        ('name = "a"\nbones = [["root", "tip"], ["other", "end"]]', "no bones lead from root to other"),
+        ('name = "body16"\nbones = [["root", "tip"]]', "built-in"),
+        ('name = "coco17"\nbones = [["root", "tip"]]', "built-in"),
+        ('name = "a"\nextends = "dog"\nbones = []', "extends 'dog'"),
+        ('name = "a"\nbones = [["root"]]', "length 2"),
+    ],
+)
+def test_unusable_skeletons(table, cause, tmp_path):
+    (tmp_path / "recipe.toml").write_text(f"[skeleton]\n{table}")
+    with pytest.raises(InputError, match=cause):
+        make_recipe("body", tmp_path / "recipe.toml").make_skeleton()
+
+
+@pytest.mark.parametrize(
+    ("capability", "triton", "expected"),
+    [
+        ((8, 7), True, (True, True)),
+        ((7, 5), True, (False, True)),
+        ((6, 1), True, (False, False)),
+        ((8, 9), False, (True, False)),
+    ],
+)
+def test_a_gpu_gets_only_the_speed_ups_that_it_has(capability, triton, expected, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: capability)
+    monkeypatch.setattr(devices, "find_spec", lambda name: triton or None)
+    gpu = torch.device("cuda")
+    assert devices.choose_speed_ups(gpu, None, None) == expected
+    assert devices.choose_speed_ups(gpu, False, False) == (False, False)
+    if not all(expected):
+        with pytest.raises(UnavailableError, match="leave out --"):
+            devices.choose_speed_ups(gpu, True, True)
+
+
+def test_a_shrunken_guess_costs_more_than_a_turned_one():
+    def loss(wrist):
+        network = GraFormer(RECIPES["body-small"].model, BODY16)
+        targets, poses = torch.zeros(2, 1, 16, 3)
+        targets[0, 15], poses[0, 15] = torch.tensor([0.25, 0, 0]), torch.tensor(wrist)
+        network.output.forward = lambda tokens: poses
+        seen = (torch.arange(16) != 15)[None]
+        return Objective(network, "mpjpe", False)(Batch(torch.zeros(1, 16, 2), targets, seen))
+
+    assert loss([0.0, 0, 0]) > 1.2 * loss([0.125, 0.2165, 0])  # each is 0.25 m from the truth
 
 
 def test_recipes(tmp_path):
@@ -151,23 +274,34 @@ def test_an_epoch_shows_each_pair_once():
 
 
 @pytest.mark.parametrize("skeleton", [H36M17, HAND21], ids=lambda skeleton: skeleton.name)
-def test_drawn_views_show_their_targets(skeleton, lifter):
+def test_drawn_views_show_their_targets(skeleton):
     poses = (generate_hands if skeleton.is_hand else generate_bodies)(200, np.random.default_rng(0))
-    feed = MotionFeed(torch.tensor(poses).float(), skeleton, lifter.frontend.normalisation, 1, 0)
-    inputs, targets = feed.sample(2000, 0)
+    norm = Normalisation("person", 1.0, min_joint_share=0.2)
+    inputs, targets, seen, nudged = MotionFeed(torch.tensor(poses).float(), skeleton, norm, 1, 0).sample(2000, 0)
     flat = (targets - targets.mean(dim=1, keepdim=True))[..., :2]
     assert inputs.isfinite().all()
-    assert torch.cosine_similarity(inputs.flatten(1), flat.flatten(1)).median() > 0.98
-    if skeleton.is_body:  # upright in the image, facing forwards after mirroring, and as wide as Human3.6M's hips
-        assert targets[:, 8, 1].median() < -0.4
-        thigh, shin = targets[:, 2] - targets[:, 1], targets[:, 3] - targets[:, 2]
-        assert ((torch.linalg.cross(thigh, shin) * targets[:, 4]).sum(dim=1) > 0).float().mean() > 0.85
-        assert targets[:, 1].norm(dim=1).quantile(0.9) > 0.125
+    assert torch.cosine_similarity(inputs.flatten(1), flat.flatten(1))[seen.all(dim=1)].median() > 0.98
+    assert 0.005 < (nudged - inputs).abs().median() < 0.03
+
+    def share_without(*joints):
+        return (~seen[:, joints]).all(dim=1).float().mean()
+
+    if skeleton.is_hand:
+        assert share_without(6, 7, 8) > 0.02  # a whole finger
+        return
+    assert 0.1 < share_without(0, 1, 2, 3, 4, 5, 6) < 0.2  # from the waist up
+    assert 0.01 < share_without(0, 12, 13, 15, 16) < 0.05  # head and shoulders
+    # Upright in the image, facing forwards after mirroring, and as wide as Human3.6M's hips.
+    assert targets[:, 8, 1].median() < -0.4
+    thigh, shin = targets[:, 2] - targets[:, 1], targets[:, 3] - targets[:, 2]
+    assert ((torch.linalg.cross(thigh, shin) * targets[:, 4]).sum(dim=1) > 0).float().mean() > 0.85
+    assert targets[:, 1].norm(dim=1).quantile(0.9) > 0.125
 
 
 def test_motion_must_be_upright(motion, tmp_path):
     np.savez(tmp_path / "y-up.npz", positions_m=np.load(motion)["positions_m"][..., [0, 2, 1]])
-    assert "z to point up" in error_of("train", "--data", tmp_path / "y-up.npz", cwd=tmp_path)
+    with pytest.raises(InputError, match="z to point up"):
+        run("body", tmp_path / "y-up.npz", tmp_path)
 
 
 def test_plots(pairs, tmp_path):
@@ -177,5 +311,5 @@ def test_plots(pairs, tmp_path):
     np.testing.assert_array_equal(figures.basis(checkpoint.network).axes[0].images[0].get_array(), np.eye(16))
     assert figures.curves(tmp_path).axes[0].lines[0].get_xdata().tolist() == [20, 40]
     save_figure(figures.predictions(checkpoint, "npz", pairs), tmp_path / "predictions.png")
-    gfdeploy("plot", "curves", tmp_path, cwd=tmp_path)
+    command("plot", "curves", tmp_path, "--out", tmp_path / "curves.png")
     assert [Image.open(tmp_path / name).width for name in ("predictions.png", "curves.png")] == [1200, 900]

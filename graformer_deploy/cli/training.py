@@ -9,11 +9,16 @@ from graformer_deploy.cli import options as o
 from graformer_deploy.cli.output import note, number, print_json, print_table, working
 from graformer_deploy.errors import InputError
 from graformer_deploy.model.options import ImportOptions
+from graformer_deploy.system.files import check_writable, printable
 
 Dataset = Annotated[
-    str | None, Option(help="npz, h36m, h36m-cpn, 3dhp, obman, fhad, ganerated or generated-hands.", show_default=False)
+    str | None,
+    Option(
+        help="npz (or BVH), h36m, h36m-cpn, 3dhp, obman, fhad, ganerated or generated-hands.",
+        show_default=False,
+    ),
 ]
-Data = Annotated[Path | None, Option(help="The data set's file or directory.")]
+Data = Annotated[Path | None, Option(help="The data set's file or directory, or BVH: a file or a folder.")]
 
 
 def train(
@@ -24,6 +29,7 @@ def train(
     val: Annotated[Path | None, Option(help="A validation file. By default, the data set's own split.")] = None,
     out: Annotated[Path | None, Option(help="The run's directory (runs/RECIPE); a run found there resumes.")] = None,
     init: Annotated[str | None, Option(help="Fine-tune this model or checkpoint.")] = None,
+    teacher: Annotated[str | None, Option(help="Distil from this model: learn its poses too.")] = None,
     config: Annotated[Path | None, Option(help="A TOML file of changes to the recipe.")] = None,
     change: Annotated[
         list[str] | None, Option("--set", metavar="KEY=VALUE", help="Any change, such as model.ablation=AT.")
@@ -35,8 +41,8 @@ def train(
     learning_rate: float | None = None,
     seed: int | None = None,
     device: Annotated[str, Option(help="auto, cpu or cuda.")] = "auto",
-    mixed_precision: Annotated[bool | None, Option(help="BF16 products. On by default on a GPU.")] = None,
-    compile: Annotated[bool | None, Option(help="torch.compile. On by default on a GPU, with CUDA graphs.")] = None,
+    mixed_precision: Annotated[bool | None, Option(help="BF16 products. On by default on a GPU that has them.")] = None,
+    compile: Annotated[bool | None, Option(help="torch.compile. On by default on a GPU that it supports.")] = None,
     heads: o.Heads = None,
     skeleton: o.SkeletonName = None,
     units: o.Units = None,
@@ -47,8 +53,9 @@ def train(
     """Train or fine-tune a model."""
     from graformer_train import loop
     from graformer_train.data import load_training_data
-    from graformer_train.recipes import for_checkpoint, make_recipe
-    from graformer_train.run_directory import BEST, LAST, Record
+    from graformer_train.devices import is_main_process
+    from graformer_train.recipes import make_recipe
+    from graformer_train.run_directory import BEST, LAST, Record, best_of
     from rich.console import Console
     from rich.progress import MofNCompleteColumn, Progress
 
@@ -59,29 +66,50 @@ def train(
     flags = {"steps": steps, "epochs": epochs, "batch_size": batch_size, "learning_rate": learning_rate, "seed": seed}
     named: dict[str, Any] = flags | {"dataset": dataset, "skeleton": None if init else skeleton}
     overrides = {key: value for key, value in named.items() if value is not None}
-    plan = make_recipe(recipe, config, dict(text.split("=", 1) for text in change or ()) | overrides)
+    changes = dict(text.split("=", 1) for text in change or ()) | overrides
+    out = out or Path("runs", recipe)
+    check_writable(out, directory=True)
     start = load_model(init, ImportOptions(heads, skeleton, units, normalisation, pose_radius)) if init else None
     if start and start.assumed:
         note(f"Assumed: {'; '.join(start.assumed)}")
-    plan = for_checkpoint(plan, start) if start else plan
-    poses, out = load_training_data(plan, data, val, start), out or Path("runs", recipe)
+    plan = make_recipe(recipe, config, changes, start)
+    teaching = load_model(teacher) if teacher else None
+    poses = load_training_data(plan, data, val, start)
 
-    console = Console(stderr=True, quiet=not loop.is_main_process(), markup=False, highlight=False)
+    console = Console(stderr=True, quiet=not is_main_process(), markup=False, highlight=False)
+    if poses.dropped:
+        console.print(_dropped(poses.dropped), soft_wrap=True)
     with Progress(*Progress.get_default_columns(), MofNCompleteColumn(), console=console, transient=True) as bar:
         task = bar.add_task("training", total=None)
 
         def on_step(step: int, total: int, record: Record | None) -> None:
             bar.update(task, completed=step, total=total)
-            if record:
+            if record and record.loss is None:
+                console.print(f"at the start: validation {record.val_mpjpe_mm:.1f} mm")
+            elif record:
                 speed = f"{record.poses_per_s:,.0f} poses/s"
                 console.print(f"step {step}: loss {record.loss:.4g}, validation {record.val_mpjpe_mm:.1f} mm, {speed}")
 
-        log = loop.train(plan, poses, out, start, device, mixed_precision, compile, on_step)
-    best = min(log, key=lambda record: record.val_mpjpe_mm)
-    if loop.is_main_process() and json:
-        print_json({"best": str(out / BEST), "last": str(out / LAST), "recipe": plan, "log": log})
-    elif loop.is_main_process():
-        print(f"Best: {best.val_mpjpe_mm:.1f} mm at step {best.step}, in {out / BEST}. Last: {out / LAST}.")
+        log, resumed_from = loop.train(plan, poses, out, start, device, mixed_precision, compile, on_step, teaching)
+    if not is_main_process():
+        return
+    if resumed_from == log[-1].step:
+        note(f"The run in {out} had already finished, so nothing was trained.")
+    best = best_of(log)
+    if json:
+        files = {"best": printable(out / BEST), "last": printable(out / LAST)}
+        print_json(files | {"best_step": best.step, "recipe": plan, "log": log})
+        return
+    if best.step == 0:
+        print(f"Training did not beat the starting model's {best.val_mpjpe_mm:.1f} mm, so that model is kept.")
+    elif start:
+        print(f"Start: {log[0].val_mpjpe_mm:.1f} mm.")
+    print(f"Best: {best.val_mpjpe_mm:.1f} mm at step {best.step}, in {printable(out / BEST)}.")
+    print(f"Last: {log[-1].val_mpjpe_mm:.1f} mm, in {printable(out / LAST)}.")
+
+
+def _dropped(count: int) -> str:
+    return f"Left out {count:,} {'pose' if count == 1 else 'poses'} with too few 2D points."
 
 
 def eval(
@@ -89,6 +117,10 @@ def eval(
     data: Data = None,
     dataset: Dataset = "npz",
     lift: Annotated[bool, Option("--lift", help="Give a whole-image model lift's normalisation.")] = False,
+    layout: o.Layout = None,
+    image_size: o.ImageSize = None,
+    focal_px: o.Focal = None,
+    side: o.Side = None,
     heads: o.Heads = None,
     skeleton: o.SkeletonName = None,
     units: o.Units = None,
@@ -99,15 +131,22 @@ def eval(
     """Score a model by action or scene, beside the paper."""
     with working("scoring"):
         from graformer_train.evaluate import evaluate
+        from msgspec.structs import asdict
 
         from graformer_deploy.model.load import load_model
 
         checkpoint = load_model(model, ImportOptions(heads, skeleton, units, normalisation, pose_radius))
-        scores = evaluate(checkpoint, str(dataset), data, lift)
+        scored = evaluate(checkpoint, str(dataset), data, lift, o.hints(layout, image_size, focal_px, side))
     if checkpoint.assumed:
         note(f"Assumed: {'; '.join(checkpoint.assumed)}")
+    if scored.dropped:
+        note(_dropped(scored.dropped))
+    if scored.partial:
+        note("This is not the paper's whole test set, so the paper's figures are not shown.")
+    if len(scored.joints) < checkpoint.network.skeleton.joints:
+        note(f"Scored on the {len(scored.joints)} joints of this data set's protocol.")
     if json:
-        return print_json({"model": model, "dataset": dataset, "results": scores})
+        return print_json({"model": printable(model), "dataset": dataset} | asdict(scored))
     return print_table(
         ["", "poses", "MPJPE mm", "P-MPJPE mm", "PCK", "AUC", "paper"],
         (
@@ -116,7 +155,7 @@ def eval(
                 *(number(value, ".1f") for value in (score.mpjpe_mm, score.p_mpjpe_mm, score.pck, score.auc)),
                 ", ".join(f"{name} {value:g}" for name, value in score.paper.items()),
             ]
-            for score in scores
+            for score in scored.results
         ),
     )
 
@@ -145,6 +184,7 @@ def plot(
             raise InputError(f"there is no plot {kind!r}; expected predictions, adjacency, basis or curves")
         out = out or Path(f"{kind}.png")
         check_suffix(out, (".png", ".svg", ".pdf"))
+        check_writable(out)
         if kind == "curves":
             figure = figures.curves(Path(source))
         else:
@@ -154,4 +194,4 @@ def plot(
             else:
                 figure = (figures.adjacency if kind == "adjacency" else figures.basis)(checkpoint.network)
         save_figure(figure, out)
-    print(f"Wrote {out}.")
+    print(f"Wrote {printable(out)}.")

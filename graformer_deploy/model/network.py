@@ -13,6 +13,13 @@ ADJACENCY_EPSILON = 1e-5
 NORM_EPSILON = 1e-7  # for the native layer norm; the usual 1e-5 would move joints by up to 8 mm
 
 
+def _relu(x: Tensor, training: bool) -> Tensor:
+    """Compiled for training, `relu` keeps a mask of booleans, which on a CPU costs a quarter of the step."""
+    if training and torch.compiler.is_compiling():
+        return (x + x.abs()) / 2
+    return x.relu()
+
+
 class Norm(nn.Module):
     """Not `nn.LayerNorm`: the deviation is the unbiased one, and epsilon is added outside the root."""
 
@@ -69,8 +76,8 @@ class FeedForward(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         x, mixing = self.norm(x), self.mixing()
         if mixing is None:
-            return self.drop(self.down(self.up(x).relu()))
-        hidden = self.up(mix(mixing, x)).relu()
+            return self.drop(self.down(_relu(self.up(x), self.training)))
+        hidden = _relu(self.up(mix(mixing, x)), self.training)
         return self.drop(mix(mixing, hidden @ self.down.weight.T) + self.down.bias)
 
 
@@ -82,7 +89,8 @@ class GraphLayers(nn.Module):
         self.drop = nn.Dropout(config.inner_dropout)
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.drop(self.second(self.drop(self.first(x).relu())).relu())
+        hidden = self.drop(_relu(self.first(x), self.training))
+        return self.drop(_relu(self.second(hidden), self.training))
 
 
 class GraFormer(nn.Module):
@@ -107,10 +115,13 @@ class GraFormer(nn.Module):
         return FeedForward(self.config, self.skeleton.joints if kind == "adjacency" else None)
 
     def forward(self, x: Tensor) -> Tensor:
-        x = self.input(x)
+        return self.output(self.refine(self.input(x)))
+
+    def refine(self, tokens: Tensor) -> Tensor:
+        """The residual layers, on a token (B, J, width) for each joint."""
         for layer in self.layers:
-            x = x + layer(x)
-        return self.output(x)
+            tokens = tokens + layer(tokens)
+        return tokens
 
     def run(self, inputs: np.ndarray) -> np.ndarray:
         return run_module(self, inputs)

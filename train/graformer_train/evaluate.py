@@ -6,15 +6,18 @@ import numpy as np
 import torch
 from msgspec import Struct
 
-from graformer_deploy.export.onnx import Graphs
+from graformer_deploy.export.onnx import network_graph
+from graformer_deploy.formats.resolve import Hints
 from graformer_deploy.model.checkpoint import Checkpoint
 from graformer_deploy.model.fold import fold
-from graformer_deploy.pose.examples import Examples, make_examples
+from graformer_deploy.model.network import GraFormer
+from graformer_deploy.pose.examples import Examples
 from graformer_deploy.pose.frontend import Frontend
 from graformer_deploy.pose.metrics import aligned_errors_mm, auc, joint_errors_mm, pck
 from graformer_deploy.runtime.onnxruntime import OnnxRunner
+from graformer_train.data import count_dropped, examples_of
 from graformer_train.datasets import read_dataset
-from graformer_train.paper import paper_figures
+from graformer_train.paper import is_partial, paper_figures, scored_joints
 
 _WORTH_EXPORTING = 30_000  # poses, on a CPU
 
@@ -29,34 +32,60 @@ class Score(Struct):
     paper: dict[str, float]
 
 
-def held_out_examples(checkpoint: Checkpoint, dataset: str, path: Path | None, as_lifted: bool = False) -> Examples:
-    skeleton = checkpoint.network.skeleton
-    poses = read_dataset(dataset, path, "test", skeleton)
-    poses.positions_for(skeleton)
-    return make_examples(poses, Frontend.of(skeleton, checkpoint.normalisation), as_lifted)
-
-
-def evaluate(checkpoint: Checkpoint, dataset: str, path: Path | None, as_lifted: bool = False) -> list[Score]:
+class Evaluation(Struct):
+    results: list[Score]
     """A row for each group and then `all`, which for Human3.6M is the mean of the actions, as in the paper."""
-    network, examples = checkpoint.network, held_out_examples(checkpoint, dataset, path, as_lifted)
-    folded = fold(network)
-    if torch.cuda.is_available() or len(examples.inputs) < _WORTH_EXPORTING:
-        predicted = examples.predict(folded.to("cuda" if torch.cuda.is_available() else "cpu").run)
-    else:
-        predicted = examples.predict(OnnxRunner(Graphs(folded).of(folded).SerializeToString()).run)
-    true = examples.poses.positions_for(network.skeleton)
-    errors, aligned = joint_errors_mm(predicted, true), aligned_errors_mm(predicted, true)
+    joints: list[str]
+    """The joints that were scored."""
+    dropped: int
+    """Poses with too few 2D points to lift, which no score includes."""
+    partial: bool
+    """Whether these poses are not the paper's whole test set, so that its figures are left out."""
+
+
+def evaluate(
+    checkpoint: Checkpoint, dataset: str, path: Path | None, as_lifted: bool = False, hints: Hints | None = None
+) -> Evaluation:
+    """Score a model on a data set's test split.
+
+    Args:
+        checkpoint: The model.
+        dataset: The data set's name, or `npz` for a plain file or BVH.
+        path: Its file or directory.
+        as_lifted: Give a whole-image model `lift`'s normalisation in place of its own.
+        hints: What a plain file does not say about its 2D points.
+    """
+    network, skeleton = checkpoint.network, checkpoint.network.skeleton
+    poses = read_dataset(dataset, path, "test", skeleton, hints)
+    examples = examples_of(poses, Frontend.of(skeleton, checkpoint.normalisation), as_lifted)
+    predicted, true = _predict(network, examples), examples.poses.positions_for(skeleton)
+    joints = scored_joints(dataset, skeleton)
+    errors = joint_errors_mm(predicted, true)[:, joints]
+    aligned = aligned_errors_mm(predicted[:, joints], true[:, joints])
+    partial = is_partial(dataset, len(errors))
 
     def figures(rows: np.ndarray | slice) -> list[float]:
         return [float(errors[rows].mean()), float(aligned[rows].mean()), pck(errors[rows]), auc(errors[rows])]
 
+    def score(group: str, count: int, measured: list[float]) -> Score:
+        mpjpe_mm, p_mpjpe_mm, correct, area = measured
+        paper = {} if partial else paper_figures(dataset, group, network.config)
+        return Score(group, count, mpjpe_mm, p_mpjpe_mm, correct, area, paper)
+
     groups = examples.poses.groups
     members = {} if groups is None else {str(name): groups == name for name in np.unique(groups)}
-    table = [(name, int(rows.sum()), figures(rows)) for name, rows in members.items()]
-    overall = (
-        np.mean([row[2] for row in table], axis=0).tolist() if dataset.startswith("h36m") else figures(slice(None))
-    )
-    return [
-        Score(name, count, mpjpe, p_mpjpe, correct, area, paper_figures(dataset, name, network.config))
-        for name, count, (mpjpe, p_mpjpe, correct, area) in [*table, ("all", len(errors), overall)]
-    ]
+    by_group = {name: figures(rows) for name, rows in members.items()}
+    overall = np.mean(list(by_group.values()), axis=0).tolist() if dataset.startswith("h36m") else figures(slice(None))
+    results = [score(name, int(rows.sum()), by_group[name]) for name, rows in members.items()]
+    results.append(score("all", len(errors), overall))
+    names = [skeleton.joint_names[joint] for joint in joints]
+    return Evaluation(results, names, count_dropped(poses, examples), partial)
+
+
+def _predict(network: GraFormer, examples: Examples) -> np.ndarray:
+    folded = fold(network)
+    if torch.cuda.is_available():
+        return examples.predict(folded.to("cuda").run)
+    if len(examples.inputs) < _WORTH_EXPORTING:
+        return examples.predict(folded.run)
+    return examples.predict(OnnxRunner(network_graph(folded).SerializeToString()).run)

@@ -8,12 +8,12 @@ from matplotlib.figure import Figure
 from graformer_deploy.errors import InputError
 from graformer_deploy.model.checkpoint import Checkpoint
 from graformer_deploy.model.network import FeedForward, GraFormer
-from graformer_deploy.pose.examples import make_examples
 from graformer_deploy.pose.frontend import Frontend
 from graformer_deploy.pose.metrics import joint_errors_mm, root_relative
 from graformer_deploy.pose.synthetic.scenes import synthetic_poses
 from graformer_deploy.reports.plot import draw_bones, pose_axes
-from graformer_train.evaluate import held_out_examples
+from graformer_train.data import examples_of
+from graformer_train.datasets import read_dataset
 from graformer_train.run_directory import read_log
 
 _LINES, _ACROSS = 2, 4
@@ -21,12 +21,13 @@ _LINES, _ACROSS = 2, 4
 
 def predictions(checkpoint: Checkpoint, dataset: str, path: Path | None) -> Figure:
     """Poses spread over the data, or synthetic ones if there is none, each in colour over its truth in grey."""
-    network, count = checkpoint.network, _LINES * _ACROSS
-    skeleton = network.skeleton
+    network, skeleton = checkpoint.network, checkpoint.network.skeleton
+    frontend = Frontend.of(skeleton, checkpoint.normalisation)
+    count = _LINES * _ACROSS
     if path is None and dataset == "npz":
-        examples = make_examples(synthetic_poses(skeleton, count), Frontend.of(skeleton, checkpoint.normalisation))
+        examples = examples_of(synthetic_poses(skeleton, count), frontend)
     else:
-        examples = held_out_examples(checkpoint, dataset, path)
+        examples = examples_of(read_dataset(dataset, path, "test", skeleton), frontend)
     rows = np.unique(np.linspace(0, len(examples.inputs) - 1, count).astype(int))
     predicted = root_relative(network.run(examples.inputs[rows]) @ examples.rotation[rows])
     true = root_relative(examples.poses[rows].positions_for(skeleton))
@@ -56,7 +57,8 @@ def basis(network: GraFormer) -> Figure:
 
 
 def _heat_maps(matrices: dict[str, np.ndarray], network: GraFormer) -> Figure:
-    names, limit = network.skeleton.joint_names, max(float(np.abs(matrix).max()) for matrix in matrices.values())
+    names = network.skeleton.joint_names
+    limit = max(float(np.abs(matrix).max()) for matrix in matrices.values())
     figure = Figure((3.2 * len(matrices) + 1.6, 4), layout="constrained")
     panels = figure.subplots(1, len(matrices), sharey=True, squeeze=False)[0]
     for axes, (title, matrix) in zip(panels, matrices.items(), strict=True):
@@ -71,8 +73,9 @@ def _heat_maps(matrices: dict[str, np.ndarray], network: GraFormer) -> Figure:
 def curves(run: Path) -> Figure:
     log = read_log(run)
     figure = Figure((9, 3.5), layout="constrained")
-    steps, (loss, error) = [record.step for record in log], figure.subplots(1, 2)
-    loss.plot(steps, [record.loss for record in log], marker=".")
+    loss, error = figure.subplots(1, 2)
+    steps = [record.step for record in log]
+    loss.plot(steps, np.array([record.loss for record in log], float), marker=".")
     loss.set(xlabel="step", ylabel="training loss", yscale="log")
     error.plot(steps, [record.val_mpjpe_mm for record in log], marker=".")
     error.set(xlabel="step", ylabel="validation MPJPE, mm")

@@ -1,32 +1,36 @@
 """The training loop: on one device, or on several under `torchrun`."""
 
-import ctypes
 import json
 import math
-import os
-import platform
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from pathlib import Path
+from typing import NamedTuple
 
 import torch
 import torch.distributed as dist
+from torch import Tensor
 from torch.nn.parallel import DistributedDataParallel
 
 from graformer_deploy.bundle.directory import sha256
-from graformer_deploy.errors import CheckError, InputError, UnavailableError
+from graformer_deploy.errors import CheckError, InputError
 from graformer_deploy.model.checkpoint import Checkpoint, checkpoint_bytes
 from graformer_deploy.model.network import GraFormer
+from graformer_train import devices
 from graformer_train.data import TrainingData
 from graformer_train.feeds import derive_seed
-from graformer_train.optimise import Objective, Optimiser
+from graformer_train.losses import Objective, predict
+from graformer_train.optimise import Optimiser
 from graformer_train.recipes import Recipe
 from graformer_train.run_directory import Record, RunDirectory
+from graformer_train.transfer import copy_weights
+from graformer_train.views import Batch
 
 
-def is_main_process() -> bool:
-    return os.environ.get("RANK", "0") == "0"
+class Outcome(NamedTuple):
+    log: list[Record]
+    resumed_from: int
+    """The step that the directory had already reached."""
 
 
 def train(
@@ -38,83 +42,103 @@ def train(
     mixed_precision: bool | None = None,
     compiled: bool | None = None,
     on_step: Callable[[int, int, Record | None], None] = lambda step, steps, record: None,
-) -> list[Record]:
-    """Train into the directory `out`, from where its last save stopped if it has one. Returns the log.
+    teacher: Checkpoint | None = None,
+) -> Outcome:
+    """Train a model, from where the run in `out` stopped if there is one.
 
-    `start` gives the first weights. Mixed precision and `torch.compile` default to on for a GPU.
+    Args:
+        recipe: What to train, and how.
+        data: What to train and validate on.
+        out: The run's directory.
+        start: The first weights. They are scored first, and stay the best until they are beaten.
+        device_name: `auto`, `cpu` or `cuda`.
+        mixed_precision: BF16 products. By default, on a GPU that has them.
+        compiled: `torch.compile`. By default, on a GPU that it supports.
+        on_step: Called with the steps done and the steps in all, and with a record whenever one is saved.
+        teacher: A model whose poses are learned along with the true ones.
     """
-    with _process_group(device_name) as (device, rank, world):
-        gpu = device.type == "cuda"
-        _keep_freed_memory()
+    if teacher:
+        _check_teacher(teacher, data)
+    with devices.process_group(device_name) as (device, rank, world):
+        mixed_precision, compiled = devices.choose_speed_ups(device, mixed_precision, compiled)
+        devices.keep_freed_memory()
         torch.manual_seed(recipe.seed)
-        network = GraFormer(recipe.model, data.frontend.skeleton).to(device)
+        network = GraFormer(recipe.model, data.frontend.skeleton)
         if start:
-            network.load_state_dict(start.network.state_dict())
-        checkpoint = Checkpoint(network, data.frontend.normalisation)
+            copy_weights(start.network, network)
+        checkpoint = Checkpoint(network.to(device), data.frontend.normalisation)
         optimiser = Optimiser(network, recipe)
         feed = data.feed(recipe, device, rank, world)
         steps_an_epoch = max(1, feed.size // (recipe.batch_size * world))
         steps = recipe.steps or recipe.epochs * steps_an_epoch
 
-        origin = sha256(checkpoint_bytes(start)) if start else None
-        with RunDirectory(out, json.dumps([repr(recipe), data.digest, world, origin]), writer=rank == 0) as run:
-            log = run.restore(checkpoint, optimiser)
-            objective: Callable = Objective(network, recipe.loss, gpu if mixed_precision is None else mixed_precision)
-            if world > 1:
-                objective = DistributedDataParallel(objective, broadcast_buffers=False)
-            if gpu if compiled is None else compiled:
-                objective = torch.compile(objective, dynamic=False, mode="reduce-overhead" if gpu else None)
+        models = [sha256(checkpoint_bytes(model)) if model else None for model in (start, teacher)]
+        with RunDirectory(out, json.dumps([repr(recipe), data.digest, world, models]), writer=rank == 0) as run:
 
-            for first in range(log[-1].step if log else 0, steps, recipe.save_steps):
+            def record(step: int, loss: float | None, poses_per_s: float | None) -> None:
+                error_mm = data.validation_mpjpe_mm(network)
+                if not math.isfinite(error_mm + (loss or 0)):
+                    raise CheckError(f"training diverged by step {step}; lower the learning rate")
+                log.append(Record(step, loss, error_mm, poses_per_s))
+                run.save(checkpoint, optimiser, log)
+                on_step(step, steps, log[-1])
+
+            log = run.restore(checkpoint, optimiser)
+            if world > 1:
+                dist.barrier()  # every process has read the directory before the first one writes to it
+            resumed_from = log[-1].step if log else 0
+            if start and not log:
+                record(0, None, None)
+            loss_of = _loss_function(Objective(network, recipe.loss, mixed_precision), teacher, world, compiled)
+
+            for first in range(resumed_from, steps, recipe.save_steps):
                 last = min(first + recipe.save_steps, steps)
                 network.train()
-                total, began = torch.zeros((), device=device), time.perf_counter()
+                total = torch.zeros((), device=device)
+                began = time.perf_counter()
                 for step in range(first, last):
-                    torch.default_generator.manual_seed(seed := derive_seed(recipe.seed, step, rank))  # for dropout
-                    if gpu:
-                        torch.cuda.manual_seed(seed)
+                    _seed_dropout(derive_seed(recipe.seed, step, rank), device)
                     torch.compiler.cudagraph_mark_step_begin()
-                    loss = objective(*feed.batch(step))
+                    loss = loss_of(feed.batch(step))
                     loss.backward()
                     total += loss.detach()
                     optimiser.step(recipe.rate_factor(step, steps, steps_an_epoch))
                     on_step(step + 1, steps, None)
                 if world > 1:
                     dist.all_reduce(total)
-                mean_loss = total.item() / (last - first) / world
-                rate = (last - first) * recipe.batch_size * world / (time.perf_counter() - began)
-                log.append(Record(last, mean_loss, data.validation_mpjpe_mm(network), rate))
-                if not math.isfinite(mean_loss + log[-1].val_mpjpe_mm):
-                    raise CheckError(f"training diverged by step {last}; lower the learning rate")
-                run.save(checkpoint, optimiser, log)
-                on_step(last, steps, log[-1])
-        return log
+                batches = (last - first) * world
+                mean_loss = total.item() / batches
+                record(last, mean_loss, batches * recipe.batch_size / (time.perf_counter() - began))
+        return Outcome(log, resumed_from)
 
 
-def _keep_freed_memory() -> None:
-    """glibc returns each step's activations to the kernel and faults them in again: a third of a step on a CPU."""
-    if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_threshold = -1, -3
-        ctypes.CDLL(None).mallopt(trim_threshold, 2**30)
-        ctypes.CDLL(None).mallopt(mmap_threshold, 2**25)
+def _check_teacher(teacher: Checkpoint, data: TrainingData) -> None:
+    ours, theirs = data.frontend.normalisation, teacher.normalisation
+    same_inputs = (ours.kind, ours.radius, ours.centre) == (theirs.kind, theirs.radius, theirs.centre)
+    if teacher.network.skeleton.joint_names != data.frontend.skeleton.joint_names or not same_inputs:
+        raise InputError("the teacher must have the same joints and normalisation as the model that it teaches")
 
 
-@contextmanager
-def _process_group(device_name: str) -> Iterator[tuple[torch.device, int, int]]:
-    """This process's device, its rank and the number of processes."""
-    if device_name not in ("auto", "cpu", "cuda"):
-        raise InputError(f"the device is {device_name!r}; expected auto, cpu or cuda")
-    if device_name == "cuda" and not torch.cuda.is_available():
-        raise UnavailableError("torch sees no CUDA device; use --device cpu, or install a CUDA build of torch")
-    device = torch.device("cpu")
-    if device_name != "cpu" and torch.cuda.is_available():
-        device = torch.device("cuda", int(os.environ.get("LOCAL_RANK", "0")))
-        torch.cuda.set_device(device)
-    if int(os.environ.get("WORLD_SIZE", "1")) == 1:
-        yield device, 0, 1
-        return
-    dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
-    try:
-        yield device, dist.get_rank(), dist.get_world_size()
-    finally:
-        dist.destroy_process_group()
+def _loss_function(
+    objective: Objective, teacher: Checkpoint | None, world: int, compiled: bool
+) -> Callable[[Batch], Tensor]:
+    device = objective.network.input.weight.device
+    loss_of: Callable = DistributedDataParallel(objective, broadcast_buffers=False) if world > 1 else objective
+    if compiled:
+        loss_of = devices.compile_for(device, loss_of)
+    if teacher is None:
+        return loss_of
+    teaching = teacher.network.to(device).eval()
+
+    def taught_loss(batch: Batch) -> Tensor:
+        with torch.no_grad():
+            taught = predict(teaching, batch.inputs, objective.mixed_precision)
+        return loss_of(batch, taught)
+
+    return taught_loss
+
+
+def _seed_dropout(seed: int, device: torch.device) -> None:
+    torch.default_generator.manual_seed(seed)
+    if device.type == "cuda":
+        torch.cuda.manual_seed(seed)

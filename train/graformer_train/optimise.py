@@ -1,4 +1,4 @@
-"""One step of training: the loss, the optimisers and their state."""
+"""The optimisers and their state."""
 
 import torch
 from torch import Tensor, nn
@@ -10,28 +10,21 @@ _MUON_RATE = 3.0  # times Adam's; Muon's updates have a spectral norm of one
 _MIN_COLUMN_SUM = 0.05
 
 
-class Objective(nn.Module):
-    """The network and its loss as one module, so that they compile together."""
-
-    def __init__(self, network: GraFormer, loss: str, mixed_precision: bool) -> None:
-        super().__init__()
-        self.network, self.loss, self.mixed_precision = network, loss, mixed_precision
-
-    def forward(self, inputs: Tensor, targets: Tensor) -> Tensor:
-        with torch.autocast(inputs.device.type, torch.bfloat16, enabled=self.mixed_precision):
-            poses = self.network(inputs)
-        poses = poses.float()
-        if self.loss == "mse":
-            return (poses - targets).square().mean()
-        squared = (poses - poses[:, :1] - targets).square().sum(dim=-1)
-        return (squared + 1e-8).sqrt().mean()
+@torch.no_grad()
+def keep_column_sums_positive(network: GraFormer) -> None:
+    """A learned adjacency is scaled by the roots of its column sums, so a negative one would give NaN."""
+    for layer in network.layers:
+        if isinstance(layer, FeedForward) and layer.adjacency is not None:
+            shortfall = (_MIN_COLUMN_SUM - layer.adjacency.sum(dim=0)).clamp(min=0)
+            layer.adjacency.diagonal().add_(shortfall)
 
 
 class Optimiser:
     """Adam, or Muon for the hidden matrices and Adam for the rest."""
 
     def __init__(self, network: GraFormer, recipe: Recipe) -> None:
-        self._network, self._clip_norm = network, recipe.clip_norm
+        self._network = network
+        self._clip_norm = recipe.clip_norm
         named = dict(network.named_parameters())
         hidden = [name for name in named if name.startswith("layers") and name.endswith("weight")]
         rate, decay = recipe.learning_rate, recipe.weight_decay
@@ -49,9 +42,7 @@ class Optimiser:
             optimiser.param_groups[0]["lr"] = rate * rate_factor
             optimiser.step()
             optimiser.zero_grad()
-        for layer in self._network.layers:
-            if isinstance(layer, FeedForward) and layer.adjacency is not None:  # a negative sum would give NaN
-                layer.adjacency.diagonal().add_((_MIN_COLUMN_SUM - layer.adjacency.sum(dim=0)).clamp(min=0))
+        keep_column_sums_positive(self._network)
 
     def state(self) -> dict[str, Tensor]:
         return {

@@ -1,6 +1,7 @@
 """The figures of the GraFormer paper (Zhao, Wang and Tian, CVPR 2022), by data set and model."""
 
 from graformer_deploy.bundle.config import ModelConfig
+from graformer_deploy.pose.skeleton import Skeleton
 
 # By width, then by Chebyshev order or `semantic`.
 _H36M_CONVOLUTIONS = {
@@ -19,6 +20,20 @@ _3DHP: dict[str, dict[str, float]] = {
     "outdoor": {"pck": 74.1},
     "all": {"pck": 79.0, "auc": 43.8},
 }
+# Poses in each test set. Copies differ a little: 3DHP's has 2,929 or, since its labels were revised, 2,875.
+_TEST_POSES = {"h36m": 543_344, "h36m-cpn": 543_344, "3dhp": 2_900, "obman": 6_285, "fhad": 10_482}
+_UNSCORED_IN_3DHP = ("pelvis", "spine", "neck_nose")
+
+
+def scored_joints(dataset: str, skeleton: Skeleton) -> list[int]:
+    """MPI-INF-3DHP's protocol scores 14 joints, and the others score all."""
+    unscored = _UNSCORED_IN_3DHP if dataset == "3dhp" else ()
+    return [joint for joint, name in enumerate(skeleton.joint_names) if name not in unscored]
+
+
+def is_partial(dataset: str, poses: int) -> bool:
+    """Whether so many poses cannot be the test set that the paper's figures are for."""
+    return dataset in _TEST_POSES and abs(poses / _TEST_POSES[dataset] - 1) > 0.015
 
 
 def paper_figures(dataset: str, group: str, config: ModelConfig) -> dict[str, float]:
@@ -30,7 +45,8 @@ def paper_figures(dataset: str, group: str, config: ModelConfig) -> dict[str, fl
 
 
 def _mpjpe_mm(dataset: str, config: ModelConfig) -> float | None:
-    size, whole = (config.blocks, config.width), config.ablation == "none"
+    size = (config.blocks, config.width)
+    whole = config.ablation == "none"
     convolution = "semantic" if config.convolution == "semantic" else config.order
     if dataset == "h36m-cpn":
         return 51.8 if whole and (size, convolution) == ((6, 128), 2) else None

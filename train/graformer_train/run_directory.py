@@ -18,9 +18,15 @@ LOG, BEST, LAST, STATE = "metrics.jsonl", "best.safetensors", "last.safetensors"
 
 class Record(msgspec.Struct):
     step: int
-    loss: float
+    loss: float | None
+    """None at step 0, which scores the model that fine-tuning starts from."""
     val_mpjpe_mm: float
-    poses_per_s: float
+    poses_per_s: float | None
+
+
+def best_of(log: list[Record]) -> Record:
+    """The earliest record with the least validation error."""
+    return min(log, key=lambda record: record.val_mpjpe_mm)
 
 
 def read_log(path: Path) -> list[Record]:
@@ -36,7 +42,9 @@ class RunDirectory(ExitStack):
 
     def __init__(self, path: Path, identity: str, writer: bool) -> None:
         super().__init__()
-        self._path, self._identity, self._writer = path, identity, writer
+        self._path = path
+        self._identity = identity
+        self._writer = writer
         if writer:
             path.mkdir(parents=True, exist_ok=True)
             try:
@@ -59,7 +67,7 @@ class RunDirectory(ExitStack):
             raise InputError(f"{state} is damaged: {first_line(error)}; start from {LAST} with --init") from None
         if metadata.get("identity") != self._identity:
             raise InputError(
-                f"{self._path} holds a run with another recipe, data or process count; "
+                f"{self._path} holds a run with another recipe, data, validation set, model or process count; "
                 "repeat that run's command to resume it, or choose another --out"
             )
         checkpoint.network.load_state_dict({name: tensors.pop(name) for name in checkpoint.network.state_dict()})
@@ -79,6 +87,6 @@ class RunDirectory(ExitStack):
     def _publish(self, checkpoint: Checkpoint, log: list[Record]) -> None:
         if self._writer:
             save_checkpoint(checkpoint, self._path / LAST)
-            if log[-1].val_mpjpe_mm <= min(record.val_mpjpe_mm for record in log):
+            if best_of(log) is log[-1]:
                 save_checkpoint(checkpoint, self._path / BEST)
             write_whole(self._path / LOG, msgspec.json.Encoder().encode_lines(log))

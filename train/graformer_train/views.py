@@ -1,90 +1,96 @@
-"""Training pairs from 3D motion alone: random cameras, and the faults of a 2D detector."""
+"""Training pairs from 3D motion alone: each pose as a random camera and detector would hand it to `lift`."""
+
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn.functional import normalize
 
 from graformer_deploy.pose.geometry import Normalisation, face, gather_joints
 from graformer_deploy.pose.layouts import LAYOUTS, layout_matrix
-from graformer_deploy.pose.skeleton import Skeleton
-from graformer_train import bodies
+from graformer_deploy.pose.skeleton import H36M17, Skeleton
+from graformer_train import bodies, cameras
+from graformer_train.detector import Detector, random_framings
 from graformer_train.draws import Draws
 
-_CLEAN_SHARE = 0.22
-_COCO_SHARE = 0.25
-_MAX_NOISE = 0.07  # of a pose's radius: 6 px for a person 5 m from Human3.6M's cameras
-_LIMB_PARTS = ("knee", "ankle", "elbow", "wrist", "_2", "_3", "_4")
+_CLEAN_SHARE = 0.27
+_CUT_SHARE = 0.06  # of views, where an edge of the frame crosses the pose
+_COCO_SHARE, _COCO_SHARE_CLOSE = 0.25, 0.7
+_NUDGE = 0.02  # of the pose's size: 2 px for a person 5 m from Human3.6M's cameras
 
 
-def random_views(poses: Tensor, skeleton: Skeleton, norm: Normalisation, draws: Draws) -> tuple[Tensor, Tensor]:
-    """Network inputs (B, J, 2) and targets (B, J, 3) for poses in world axes, z up, or for hands in the palm's axes.
+class Batch(NamedTuple):
+    inputs: Tensor  # (B, J, 2)
+    targets: Tensor  # (B, J, 3), from the root
+    seen: Tensor | None = None
+    """(B, J). None of a pose's joints are seen if `lift` would refuse it."""
+    nudged: Tensor | None = None
+    """The inputs again, after the points have moved by a pixel or two."""
 
-    `lift` turns the camera to face each person and removes their size. So the focal length and the place in the
-    frame reach the network only as the direction and the distance from which the person is seen, and those vary here.
-    """
-    axes = _hand_cameras(draws) if skeleton.is_hand else _upright_cameras(draws)
-    centre = poses.mean(dim=1, keepdim=True)
-    radius = (poses - centre).square().sum(dim=-1, keepdim=True).mean(dim=1, keepdim=True).sqrt()
-    # The size of the pose over its distance: for a body, 2 to 15 m away; for a hand, from 0.25 m.
-    nearness = draws.normal(-2.3, 0.42, 1, 1).exp().clamp(0.03, 0.24)
+    def take(self, rows: slice | Tensor) -> "Batch":
+        return Batch._make(None if values is None else values[rows] for values in self)
+
+
+class _Shots(NamedTuple):
+    """How each pose is filmed."""
+
+    axes: Tensor  # (B, 3, 3)
+    aim: Tensor  # (B, 1, 3)
+    nearness: Tensor  # (B, 1)
+    close: Tensor  # (B, 1)
+    framing: Tensor  # (B,)
+
+
+def random_views(poses: Tensor, skeleton: Skeleton, norm: Normalisation, draws: Draws) -> Batch:
+    """A view of each pose (B, J, 3). Poses are in world axes with z up, or for hands in the palm's axes."""
+    shots = _random_shots(poses, skeleton, draws)
+    centred = poses - poses.mean(dim=1, keepdim=True)
+    size = centred.square().sum(dim=-1, keepdim=True).mean(dim=1, keepdim=True).sqrt()
     faulty = ~draws.chance(_CLEAN_SHARE, 1)
+    cut = draws.chance(_CUT_SHARE, 1)
+    # A detector errs by a share of its crop, which holds less of someone who is close.
+    error_scale = (shots.nearness * torch.where(shots.close, 0.5, 1))[..., None]
 
-    def detect(points: Tensor, names: tuple[str, ...]) -> tuple[Tensor, Tensor]:
-        seen = (points - centre) @ axes.mT
-        projected = seen[..., :2] / (seen[..., 2:] + radius / nearness)
-        noise = _noise(len(names), draws) * faulty[..., None] * nearness
+    def detect(points: Tensor, names: tuple[str, ...]) -> tuple[Tensor, Tensor, Tensor]:
+        detector = Detector(names, skeleton, draws)
+        offsets = (points - shots.aim) / size
+        projected, in_front = cameras.project(offsets, shots.axes, shots.nearness)
+        depths = (offsets * shots.axes[:, None, 2]).sum(dim=-1)
+        detected = projected + detector.errors(depths) * error_scale * faulty[..., None]
+        nudged = detected + draws.normal(0, _NUDGE, len(names), 2) * error_scale
+        missing = (detector.hidden() & faulty) | (detector.past_an_edge(projected) & cut)
+        if not skeleton.is_hand:
+            missing |= detector.out_of_framing(shots.framing)
+        present = in_front & ~missing
         matrix = draws.constant(layout_matrix(names, skeleton))
-        return gather_joints(projected + noise, ~(_missing(names, draws) & faulty), matrix, torch)
+        joints, found = gather_joints(detected, present, matrix, torch)
+        return joints, gather_joints(nudged, present, matrix, torch)[0], found
 
-    joints, found = detect(poses, skeleton.joint_names)
-    if skeleton.is_body:
-        coco, names = draws.chance(_COCO_SHARE, 1), LAYOUTS["coco17"]
-        coco_joints, coco_found = detect(bodies.coco_points(poses, skeleton, names, draws), names)
-        joints, found = torch.where(coco[..., None], coco_joints, joints), torch.where(coco, coco_found, found)
+    joints, nudged, found = detect(poses, skeleton.joint_names)
+    if skeleton.has_body:
+        coco = draws.uniform(0, 1, 1) < torch.where(shots.close, _COCO_SHARE_CLOSE, _COCO_SHARE)
+        added = [name for name in skeleton.joint_names if name not in H36M17.joint_names]  # such as a user's toes
+        names = tuple(dict.fromkeys([*LAYOUTS["coco17"], *added]))
+        coco_joints, coco_nudged, coco_found = detect(bodies.coco_points(poses, skeleton, names, draws), names)
+        joints = torch.where(coco[..., None], coco_joints, joints)
+        nudged = torch.where(coco[..., None], coco_nudged, nudged)
+        found = torch.where(coco, coco_found, found)
+
     view = face(joints, found, skeleton, norm, torch)
-    targets = (poses - poses[:, :1]) @ (view.rotation @ axes).mT
-    return view.inputs, targets * view.valid[:, None, None]
+    targets = (poses - poses[:, :1]) @ (view.rotation @ shots.axes).mT
+    return Batch(view.inputs, targets, found & view.valid[:, None], face(nudged, found, skeleton, norm, torch).inputs)
 
 
-def _camera_axes(forward: Tensor, up: Tensor, roll: Tensor) -> Tensor:
-    """(B, 3, 3) whose rows are the camera's right, down and forward."""
-    right = normalize(torch.linalg.cross(forward, up.expand_as(forward)), dim=-1)
-    right = right * roll.cos() + torch.linalg.cross(forward, right) * roll.sin()
-    return torch.stack([right, torch.linalg.cross(forward, right), forward], dim=1)
-
-
-def _upright_cameras(draws: Draws) -> Tensor:
-    """Mostly near level and a little above the person; some on the floor, on the ceiling or askew."""
-    unusual = draws.chance(0.12, 1)
-    pitch = torch.where(unusual, draws.uniform(-35, 65, 1), draws.normal(9, 12, 1)).deg2rad()
-    roll = (draws.normal(0, 4, 1) * torch.where(unusual, 4, 1)).deg2rad()
-    heading = draws.uniform(0, 2 * torch.pi, 1)
-    forward = torch.cat([pitch.cos() * heading.cos(), pitch.cos() * heading.sin(), -pitch.sin()], dim=1)
-    return _camera_axes(forward, draws.constant([0, 0, 1]), roll)
-
-
-def _hand_cameras(draws: Draws) -> Tensor:
-    """Another person sees a hand from anywhere. Its owner looks along it from the wrist's side, fingers up and left."""
-    own = draws.chance(0.3, 1)
-    forward = normalize(draws.normal(0, 1, 3) + own * draws.constant([-0.6, 0.9, 0]), dim=-1)
-    roll = torch.where(own, draws.normal(0.5, 0.6, 1), draws.uniform(0, 2 * torch.pi, 1))
-    return _camera_axes(forward, draws.constant([0, 1, 0]), roll)
-
-
-def _noise(points: int, draws: Draws) -> Tensor:
-    """Gaussian at a level of each person's own, with a few points far off."""
-    level = draws.uniform(0, _MAX_NOISE, 1, 1) * torch.where(draws.chance(0.01, points, 1), 4, 1)
-    return draws.normal(0, 1, points, 2) * level
-
-
-def _missing(names: tuple[str, ...], draws: Draws) -> Tensor:
-    """Hidden limb joints, hidden joints anywhere, and legs cut off by the frame."""
-
-    def among(*endings: str) -> Tensor:
-        return draws.constant([name.endswith(endings) for name in names]).bool()
-
-    limbs = draws.chance(0.6, 1) & draws.chance(0.22, len(names)) & among(*_LIMB_PARTS)
-    anywhere = draws.chance(0.1, 1) & draws.chance(0.12, len(names))
-    cut = draws.uniform(0, 1, 1)
-    legs = (cut < 0.06) & among("ankle") | (cut < 0.035) & among("knee") | (cut < 0.012) & among("hip")
-    return limbs | anywhere | legs
+def _random_shots(poses: Tensor, skeleton: Skeleton, draws: Draws) -> _Shots:
+    framing, waist_up = random_framings(draws)
+    aim = poses.mean(dim=1, keepdim=True)
+    axes = cameras.hand_cameras(draws) if skeleton.is_hand else cameras.upright_cameras(draws)
+    close = torch.zeros_like(waist_up)
+    if skeleton.has_body:
+        close = waist_up & draws.chance(0.4, 1)
+        aim = torch.where(close[..., None], poses[:, skeleton.joint_names.index("thorax"), None], aim)
+        facing = bodies.torso_axes(poses, skeleton)[:, 2]
+        axes = torch.where((close & draws.chance(0.7, 1))[..., None], cameras.webcams(facing, draws), axes)
+    nearness = cameras.random_nearness(close, draws)
+    wide_angle = draws.chance(0.04, 1) & ~close
+    nearness = torch.where(wide_angle, draws.uniform(0.2, 0.4, 1), nearness)
+    return _Shots(axes, aim, nearness, close, framing)

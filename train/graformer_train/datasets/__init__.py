@@ -7,8 +7,10 @@ from typing import Literal
 import numpy as np
 
 from graformer_deploy.errors import InputError
+from graformer_deploy.formats.bvh_reader import is_bvh
 from graformer_deploy.formats.pose_files import read_poses
 from graformer_deploy.formats.readers import reading
+from graformer_deploy.formats.resolve import Hints
 from graformer_deploy.pose.people import People
 from graformer_deploy.pose.skeleton import HAND21, Skeleton
 from graformer_deploy.pose.synthetic.hands import generate_hands
@@ -28,8 +30,10 @@ _READERS: dict[str, Callable[[Path, Split], People]] = {
 _GENERATED_TRAIN, _GENERATED_TEST = 500_000, 5_000
 
 
-def read_dataset(name: str, path: Path | None, split: Split, skeleton: Skeleton) -> People:
-    """A plain npz has no splits, and is read whole."""
+def read_dataset(name: str, path: Path | None, split: Split, skeleton: Skeleton, hints: Hints | None = None) -> People:
+    """One split of a data set. A plain npz or BVH has no splits, is read whole, and alone takes `hints`."""
+    if name != "npz" and hints not in (None, Hints()):
+        raise InputError(f"the {name} data set has its own layout, cameras and sides; those flags are for plain files")
     if name == "generated-hands":
         if split == "test":
             return synthetic_poses(HAND21, _GENERATED_TEST, seed=1)
@@ -40,9 +44,11 @@ def read_dataset(name: str, path: Path | None, split: Split, skeleton: Skeleton)
     if path is None:
         raise InputError(f"the {name} data set needs its {'file' if name == 'npz' else 'directory'}; add --data PATH")
     if name == "npz":
-        if path.is_dir():
-            raise InputError(f"{path} is a directory; name the data set in it with --dataset {'|'.join(_READERS)}")
-        return read_poses(path, skeleton)
+        if path.is_dir() and not is_bvh(path):
+            raise InputError(
+                f"{path} is a directory with no BVH files; name the data set in it with --dataset {'|'.join(_READERS)}"
+            )
+        return read_poses(path, skeleton, hints)
     with reading(path):
         poses = _READERS[name](path, split)
         if not np.isfinite(poses.positions_for(skeleton)).all():

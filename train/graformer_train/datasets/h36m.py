@@ -39,7 +39,8 @@ def read(directory: Path, split: str, detections: str) -> People:
     for subject in (subject for subject in _SUBJECTS[split] if subject in worlds):
         for action, world in worlds[subject].items():
             joints = np.asarray(world[:, _H36M17] if world.shape[1] == 32 else world, np.float32)
-            count, rotations = len(joints), world_to_cameras(subject)
+            count = len(joints)
+            rotations = world_to_cameras(subject)
             for camera, pixels in enumerate(views[subject][action]):
                 if pixels is None:  # one video of S11 is damaged
                     continue

@@ -1,9 +1,11 @@
 """ObMan, First-Person Hand Action (FHAD) and GANerated Hands."""
 
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 
+from graformer_deploy.errors import InputError
 from graformer_deploy.formats.unpickle import unpickle
 from graformer_deploy.pose.camera import Camera
 from graformer_deploy.pose.people import People, join
@@ -14,7 +16,9 @@ _FHAD_ORDER = [0, *(joint for finger in range(5) for joint in (1 + finger, *rang
 FHAD_ROTATION = np.array(
     [[0.999988, -0.004688, 0.000983], [0.004691, 0.999985, -0.002738], [-0.00097, 0.002743, 0.999996]]
 )
-FHAD_SHIFT_MM, FHAD_FOCAL_PX, FHAD_CENTRE_PX = (25.7, 1.22, 3.902), 1395.749, (935.733, 540.681)
+FHAD_SHIFT_MM = (25.7, 1.22, 3.902)
+FHAD_FOCAL_PX = 1395.749
+FHAD_CENTRE_PX = (935.733, 540.681)
 _GANERATED_TEST_SETS = 11
 
 
@@ -47,20 +51,35 @@ def read_obman(directory: Path, split: str) -> People:
 
 def read_fhad(directory: Path, split: str) -> People:
     """The action split. Where the object poses are there too, only their sequences are used, as in the paper."""
-    objects = next(iter(directory.glob("Object_6D_pose_annotation*")), None)
-    section, sequences = "", [np.empty((0, 21, 3))]
-    for line in (directory / "data_split_action_recognition.txt").read_text(encoding="utf-8-sig").splitlines():
-        name = (line.split() or [""])[0]
-        if name in ("Training", "Test"):
-            section = name.lower()
-        elif name and section.startswith(split) and (objects is None or (objects / name).is_dir()):
-            rows = (
-                (directory / "Hand_pose_annotation_v1" / name / "skeleton.txt").read_text(encoding="utf-8-sig").split()
-            )
-            sequences.append(np.array(rows, float).reshape(-1, 64)[:, 1:].reshape(-1, 21, 3)[:, _FHAD_ORDER])
+    annotations = _folder(directory, "Hand_pose_annotation")
+    if annotations is None:
+        raise InputError("it has no folder Hand_pose_annotation_v1 or Hand_pose_annotation_v1_1")
+    objects = _folder(directory, "Object_6D_pose_annotation")
+    sequences = [np.empty((0, 21, 3))]
+    for name in _fhad_sequences(directory / "data_split_action_recognition.txt", split):
+        if objects is None or (objects / name).is_dir():
+            values = (annotations / name / "skeleton.txt").read_text(encoding="utf-8-sig").split()
+            rows = np.array(values, float).reshape(-1, 64)  # the frame's number, then 21 joints
+            sequences.append(rows[:, 1:].reshape(-1, 21, 3)[:, _FHAD_ORDER])
     seen_mm = np.concatenate(sequences) @ FHAD_ROTATION.T + FHAD_SHIFT_MM
     pixels = seen_mm[..., :2] / seen_mm[..., 2:] * FHAD_FOCAL_PX + FHAD_CENTRE_PX
     return _hands(f"FHAD's {split} split", pixels, seen_mm / 1000, "right", (1920, 1080), FHAD_FOCAL_PX)
+
+
+def _folder(directory: Path, prefix: str) -> Path | None:
+    """The latest version of a folder. The zip that it came in may lie beside it."""
+    return max((path for path in directory.glob(f"{prefix}*") if path.is_dir()), default=None)
+
+
+def _fhad_sequences(listing: Path, split: str) -> Iterator[str]:
+    """The sequences under the listing's `Training` or `Test` heading."""
+    section = ""
+    for line in listing.read_text(encoding="utf-8-sig").splitlines():
+        name = next(iter(line.split()), "")
+        if name in ("Training", "Test"):
+            section = name.lower()
+        elif name and section.startswith(split):
+            yield name
 
 
 def read_ganerated(directory: Path, split: str) -> People:
