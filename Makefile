@@ -1,13 +1,14 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint
+.PHONY: demo test lint server
 
 demo: .venv/installed-demo
 	$(BIN)/gfdeploy compile --precision fp16
-	$(BIN)/gfdeploy bench --batch 64
+	$(BIN)/gfdeploy bench --batch 1 --batch 64
 
-test: .venv/installed-dev
+# NVIDIA's model server is published only for Linux.
+test: .venv/installed-dev $(if $(filter Linux,$(shell uname -s)),server)
 	$(BIN)/pytest -n auto --maxprocesses 4
 
 lint: .venv/installed-dev
@@ -15,6 +16,12 @@ lint: .venv/installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+server: .venv/server
+
+# Only the wheel's binaries are used, and its dependencies would take NumPy back to version 1.
+.venv/server: | .venv/installed-dev
+	$(BIN)/pip install --quiet --no-deps --target $@ nvidia-pytriton==0.7.0
 
 EXTRAS_demo := rtx,fused
 EXTRAS_dev := rtx,fused,dev

@@ -7,8 +7,11 @@ from graformer_deploy.errors import CheckError, GraformerError, InputError, Unav
 
 if TYPE_CHECKING:
     from graformer_deploy.compiler import compile
+    from graformer_deploy.formats.writers.bvh import write_bvh
+    from graformer_deploy.formats.writers.trc import write_trc
     from graformer_deploy.lifter import Lifter
     from graformer_deploy.model.options import ImportOptions
+    from graformer_deploy.motion.motion import Motion
     from graformer_deploy.motion.smoothing import Smoother
     from graformer_deploy.motion.tracks import Tracker
     from graformer_deploy.pose.camera import Camera
@@ -21,10 +24,13 @@ __all__ = [
     "ImportOptions",
     "InputError",
     "Lifter",
+    "Motion",
     "Smoother",
     "Tracker",
     "UnavailableError",
     "compile",
+    "write_bvh",
+    "write_trc",
 ]
 
 # Imported on first use, so that the command line starts quickly and only compiling needs torch.
@@ -33,8 +39,11 @@ _HOMES = {
     "compile": "compiler",
     "ImportOptions": "model.options",
     "Lifter": "lifter",
+    "Motion": "motion.motion",
     "Smoother": "motion.smoothing",
     "Tracker": "motion.tracks",
+    "write_bvh": "formats.writers.bvh",
+    "write_trc": "formats.writers.trc",
 }
 
 

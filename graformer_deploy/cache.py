@@ -11,7 +11,8 @@ from graformer_deploy.bundle.format1 import why_withdrawn
 from graformer_deploy.bundle.manifest import Artifact
 from graformer_deploy.errors import CheckError, InputError, UnavailableError, require
 from graformer_deploy.runtime.backends import AUTO_ORDER, BACKENDS, GRAPHS, backend_name
-from graformer_deploy.runtime.runner import platform_of, worth_running
+from graformer_deploy.runtime.cuda.driver import find_gpu
+from graformer_deploy.runtime.runner import artifacts_for, platform_of, worth_running
 from graformer_deploy.system.builtin import BUILTIN_MODELS, model_path
 from graformer_deploy.system.files import cache_dir
 
@@ -42,7 +43,7 @@ def open_model(model: str | Path, backend: str, open_artifact: Callable[[Bundle,
         try:
             return open_on(name)
         except (UnavailableError, CheckError) as error:
-            _log.log(logging.WARNING if isinstance(error, CheckError) else logging.INFO, "Not %s: %s", name, error)
+            _log.log(logging.INFO if _no_surprise(name, given) else logging.WARNING, "Not %s: %s", name, error)
     return open_on(order[-1])
 
 
@@ -51,6 +52,14 @@ def bundle_for(model: str | Path, backend: str | None = None) -> Bundle:
     if model_path(model).is_dir():
         return read_bundle(model_path(model))
     return open_model(model, backend or "auto", lambda bundle, artifact: bundle)
+
+
+def _no_surprise(backend: str, bundle: Bundle | None) -> bool:
+    """Whether a user expects this backend to be passed over: there is no GPU, or `compile` said that it skipped it."""
+    row = BACKENDS[backend]
+    if row.needs_gpu and find_gpu() is None:
+        return True
+    return bundle is not None and row.target in bundle.manifest.skipped and not artifacts_for(bundle, backend)
 
 
 def _warn_of_withdrawn(bundle: Bundle, serving: Artifact) -> None:
@@ -87,7 +96,7 @@ def _compile(model: str | Path, backend: str) -> Bundle:
     from graformer_deploy.compiler import Options, build
 
     row = BACKENDS[backend]
-    targets = [GRAPHS if row.builds_on_loading else row.target]
+    targets = [GRAPHS, row.target] if row.builds_on_loading else [row.target]
     _log.warning("Compiling %s for this machine, once.", model)
     bundle = build(model, Options(row.cached_precision, targets, required=targets, only_here=True))
     if bundle.manifest.assumed:

@@ -130,8 +130,7 @@ def build(model: str | Path, options: Options, progress: Callable[[str], object]
     name, checkpoint = _load(model, options.official)
     network = checkpoint.network
     frontend = Frontend.of(network.skeleton, checkpoint.normalisation)
-    if options.layout is not None and options.layout not in frontend.layouts:
-        raise InputError(f"the layout is {options.layout!r}; this model takes one of: {', '.join(frontend.layouts)}")
+    layout = _lift_layout(frontend, options)
 
     def reference(sample: Sample) -> Reference:
         return Reference(sample, root_relative(network.run(sample.inputs)))
@@ -147,7 +146,7 @@ def build(model: str | Path, options: Options, progress: Callable[[str], object]
         example=probes.sample.inputs,
         config=network.config,
         frontend=frontend,
-        layout=options.layout,
+        layout=layout,
         budgets_mm=_budgets(options.precision, options.max_drift_mm),
         only_here=options.only_here,
         files={
@@ -177,6 +176,7 @@ def build(model: str | Path, options: Options, progress: Callable[[str], object]
         assembly.add_network(target, required=target in options.required)
         if target not in assembly.skipped:
             assembly.add_lift(target, required=target == GRAPHS and options.layout is not None)
+    assembly.put_fastest_first()
     return assembly.bundle()
 
 
@@ -187,6 +187,15 @@ def _load(model: str | Path, official: ImportOptions | None) -> tuple[str, Check
         return printable(Path(model).name), checkpoint
     manifest = read_bundle(model).manifest
     return manifest.model, replace(checkpoint, assumed=manifest.assumed)
+
+
+def _lift_layout(frontend: Frontend, options: Options) -> str | None:
+    """Of a layout that holds both hands, the lift graph takes the one that the calibration's side names."""
+    side = options.calib_hints.side if options.calib_hints else None
+    if options.layout is None:
+        return None
+    frontend.table(options.layout, side)  # refuses one that cannot feed this model
+    return options.layout if options.layout in frontend.layouts else f"{options.layout}-{side}"
 
 
 def _empty_manifest(name: str, checkpoint: Checkpoint, job: Job) -> Manifest:

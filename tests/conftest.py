@@ -3,12 +3,12 @@ import shutil
 
 import pytest
 import torch
+from emulator.fixtures import emulated, gpu  # noqa: F401
 from filelock import FileLock
-from helpers import gfdeploy
+from helpers import TINY, gfdeploy
 from hypothesis import HealthCheck, settings
 
 from graformer_deploy import Lifter
-from graformer_deploy.runtime.cuda.driver import find_gpu
 
 settings.register_profile(
     "quick", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -51,11 +51,14 @@ def hand_bundle(compiled):
 
 
 @pytest.fixture(scope="session")
-def jetson_bundle(compiled, request):
-    """With kernels for sm_87 and sm_86, which is the default where there is no GPU."""
-    if find_gpu() is None:
-        return request.getfixturevalue("bundle")
-    return compiled("jetson", "--target", "fused", "--arch", "sm_87", "--arch", "sm_86")
+def tiny_bundle(compiled):
+    """Random weights and every target, for what does not depend on the model. Do not change it."""
+    return compiled("tiny", TINY)
+
+
+@pytest.fixture(scope="session")
+def jetson_bundle(bundle):
+    return bundle
 
 
 @pytest.fixture

@@ -1,5 +1,7 @@
 import importlib.util
+import io
 import json
+import logging
 import os
 import subprocess
 import sys
@@ -8,6 +10,7 @@ from pathlib import Path
 import pytest
 import torch
 
+from graformer_deploy.cli import main
 from graformer_deploy.model.checkpoint import Checkpoint
 from graformer_deploy.model.network import GraFormer
 from graformer_deploy.model.options import ImportOptions
@@ -18,6 +21,7 @@ from graformer_deploy.runtime.cuda.driver import find_gpu
 ROOT = Path(__file__).parent.parent
 DATA = ROOT / "tests" / "data"
 SMALL = DATA / "small_random.pth.tar"
+TINY = DATA / "format1" / "checkpoint.safetensors"  # random weights, and the quickest model to compile
 HAND_OPTIONS = ImportOptions(units="m", normalisation="image")
 
 needs_gpu = pytest.mark.skipif(find_gpu() is None, reason="needs an NVIDIA GPU")
@@ -37,17 +41,40 @@ def need(module):
 def shared(name):
     path = ROOT.parent / "shared" / name
     if not path.exists():
-        pytest.skip(f"needs ../shared/{name}")
+        unavailable(f"needs ../shared/{name}")
     return path
 
 
-def gfdeploy(*arguments, status=0, **options):
-    done = subprocess.run(
-        [sys.executable, "-m", "graformer_deploy", *map(str, arguments)], capture_output=True, text=True, **options
-    )
+def gfdeploy(*arguments, status=0, cwd=None, **options):
+    """Run the command in this process, which saves importing torch again. Any option for `subprocess.run`, such as
+    `env=os.environ`, gives it a process of its own.
+    """
+    words = [str(argument) for argument in arguments]
+    if options:
+        command = [sys.executable, "-m", "graformer_deploy", *words]
+        done = subprocess.run(command, capture_output=True, text=True, cwd=cwd, **options)
+    else:
+        done = _run_here(words, cwd)
     assert done.returncode == status, done.stderr
     assert "Traceback" not in done.stderr
     return done
+
+
+def _run_here(words, cwd):
+    stdout, stderr = (
+        io.TextIOWrapper(io.BytesIO(), "utf-8"),
+        io.TextIOWrapper(io.BytesIO(), "utf-8", "backslashreplace"),
+    )
+    threads, root = torch.get_num_threads(), logging.getLogger()
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(SystemExit) as exited:
+        patch.chdir(cwd or Path.cwd())
+        patch.setattr(sys, "stdout", stdout)
+        patch.setattr(sys, "stderr", stderr)
+        patch.setattr(root, "handlers", [])  # so that the command sets up its logging as in a new process
+        main(words)
+    torch.set_num_threads(threads)
+    printed = [stream.detach().getvalue().decode() for stream in (stdout, stderr)]
+    return subprocess.CompletedProcess(words, exited.value.code or 0, *printed)
 
 
 def report(*arguments, **options):

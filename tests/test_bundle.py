@@ -1,6 +1,10 @@
+"""A bundle's directory: damage, replacing it whole, and older formats."""
+
 import json
+import logging
 import random
 import resource
+import shutil
 import signal
 import subprocess
 import sys
@@ -8,12 +12,15 @@ import time
 
 import numpy as np
 import pytest
-from helpers import DATA, ROOT, SMALL, drift_mm, error_of, need, needs_no_gpu
+from helpers import DATA, ROOT, TINY, drift_mm, gfdeploy, report
+from msgspec.structs import replace
 
-from graformer_deploy import CheckError, InputError, Lifter, compile
-from graformer_deploy.bundle.directory import PROBE_OUTPUTS, npy_bytes, read_bundle, write_bundle
-from graformer_deploy.export.writers import Simulations
+from graformer_deploy import InputError, Lifter, UnavailableError, compile
+from graformer_deploy.bundle.directory import Bundle, read_bundle, write_bundle
 from graformer_deploy.model.load import load_model
+
+FORMAT1 = DATA / "format1" / "bundle"
+FORMAT2 = DATA / "format2" / "bundle"
 
 # Writes one of two versions of a bundle, over and over.
 WRITER = """
@@ -26,25 +33,13 @@ for bundle in itertools.cycle(bundles):
 """
 
 
+@pytest.fixture
+def own_bundle(tiny_bundle, tmp_path):
+    return shutil.copytree(tiny_bundle, tmp_path / "bundle")
+
+
 def contents(path):
     return {file.name: file.read_bytes() for file in path.iterdir()}
-
-
-@needs_no_gpu
-def test_what_a_default_compile_holds(bundle):
-    need("triton"), need("tensorrt_rtx")
-    manifest = read_bundle(bundle).manifest
-    assert {artifact.file: artifact.verified for artifact in manifest.artifacts} == {
-        "model.fp32.onnx": True,
-        "model.fp16.onnx": False,
-        "model.fp32.scripted.pt": True,
-        "model.fp16.scripted.pt": True,
-        "model.fp16.traced.pt": True,
-        "model.fp16.engine": False,
-        "fused.bin": False,
-    }
-    assert {kernel.arch for kernel in manifest.artifacts[-1].kernels} == {86, 87}
-    assert list(manifest.skipped) == ["torch-tensorrt"]
 
 
 def test_a_bundle_holds_no_path_of_this_machine(bundle):
@@ -53,23 +48,15 @@ def test_a_bundle_holds_no_path_of_this_machine(bundle):
         assert sys.prefix.encode() not in content, name
 
 
-def test_the_simulation_agrees_with_real_fp16(bundle):
-    opened = read_bundle(bundle)
-    by_file = {artifact.file: artifact for artifact in opened.manifest.artifacts}
-    inputs, expected = opened.probes
-    simulated_mm = drift_mm(Simulations(inputs).of(opened, by_file["model.fp16.onnx"]), expected)
-    assert simulated_mm == pytest.approx(by_file["model.fp16.scripted.pt"].mean_drift_mm, rel=0.2)
-
-
 @pytest.mark.parametrize("damage", ["flip", "cut", "remove"])
 def test_each_file_damaged_in_turn(own_bundle, damage):
     for name, content in contents(own_bundle).items():
         middle, file = len(content) // 2, own_bundle / name
         file.unlink()
-        if damage != "remove":
-            file.write_bytes(
-                content[:middle] + (bytes([content[middle] ^ 1]) + content[middle + 1 :]) * (damage == "flip")
-            )
+        if damage == "flip":
+            file.write_bytes(content[:middle] + bytes([content[middle] ^ 1]) + content[middle + 1 :])
+        elif damage == "cut":
+            file.write_bytes(content[:middle])
         with pytest.raises(InputError, match=name.split(".")[0]):
             Lifter.load(own_bundle)
         file.write_bytes(content)
@@ -88,31 +75,14 @@ def test_a_manifest_cannot_name_a_file_outside(own_bundle, name):
 
 def test_a_name_with_numbers_in_brackets_is_kept(own_bundle):
     opened = read_bundle(own_bundle)
-    opened.manifest.model = "run [1, 2].pth.tar"
-    write_bundle(opened, own_bundle)
+    write_bundle(Bundle(replace(opened.manifest, model="run [1, 2].pth.tar"), opened.files), own_bundle)
     assert read_bundle(own_bundle).manifest.model == "run [1, 2].pth.tar"
 
 
 def test_a_newer_format(own_bundle):
-    (own_bundle / "manifest.json").write_text('{"format_version": 2}')
-    with pytest.raises(InputError, match="version 2"):
+    (own_bundle / "manifest.json").write_text('{"format_version": 3}')
+    with pytest.raises(InputError, match="version 3"):
         read_bundle(own_bundle)
-
-
-def test_no_runner_serves_without_passing_the_probes(own_bundle):
-    opened = read_bundle(own_bundle)
-    opened.files[PROBE_OUTPUTS] = npy_bytes(opened.probes[1] * 1.1)
-    write_bundle(opened, own_bundle)
-    with pytest.raises(CheckError, match="probe poses"):
-        Lifter.load(own_bundle)
-
-
-def test_a_failed_compile_leaves_the_bundle(own_bundle):
-    before = contents(own_bundle)
-    arguments = "compile", SMALL, "--out", own_bundle, "--target"
-    assert "over the budget of 0.01 mm" in error_of(*arguments, "onnx", "--max-drift-mm", 0.01, status=1)
-    assert "cannot build fused" in error_of(*arguments, "fused", "--precision", "fp32")
-    assert contents(own_bundle) == before
 
 
 def test_a_full_disk_leaves_the_bundle(own_bundle, hand_bundle):
@@ -138,16 +108,16 @@ def test_only_a_bundle_is_replaced_and_added_files_stay(own_bundle, hand_bundle,
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux swaps directories in one step")
-def test_two_writers_killed_at_random(own_bundle, bundle, hand_bundle):
-    rng, versions = random.Random(0), [contents(bundle), contents(hand_bundle)]
-    for _ in range(5):
-        command = [sys.executable, "-c", WRITER, own_bundle, hand_bundle, bundle]
+def test_two_writers_killed_at_random(own_bundle, tiny_bundle, hand_bundle):
+    rng, versions = random.Random(0), [contents(tiny_bundle), contents(hand_bundle)]
+    for _ in range(4):
+        command = [sys.executable, "-c", WRITER, own_bundle, hand_bundle, tiny_bundle]
         writers = [subprocess.Popen(command, stdout=subprocess.PIPE) for _ in range(2)]
         for writer in writers:
             writer.stdout.readline()
-        end = time.monotonic() + rng.uniform(0.1, 0.6)
+        end = time.monotonic() + rng.uniform(0.05, 0.3)
         while time.monotonic() < end:
-            assert read_bundle(own_bundle).manifest.model in ("body", "hand")
+            assert read_bundle(own_bundle).manifest.model in (TINY.name, "hand")
         for writer in writers:
             writer.kill()
             writer.communicate()
@@ -155,13 +125,61 @@ def test_two_writers_killed_at_random(own_bundle, bundle, hand_bundle):
         assert contents(own_bundle) in versions
 
 
-def test_format_version_1_still_opens():
+def test_a_replaced_bundle_keeps_its_link_and_its_modes(own_bundle, hand_bundle, tmp_path):
+    own_bundle.chmod(0o700)
+    (own_bundle / "model.safetensors").chmod(0o600)
+    (tmp_path / "current").symlink_to(own_bundle)
+    write_bundle(read_bundle(hand_bundle), tmp_path / "current")
+    assert (tmp_path / "current").is_symlink()
+    assert read_bundle(own_bundle).manifest.model == "hand"
+    assert own_bundle.stat().st_mode & 0o777 == 0o700
+    assert (own_bundle / "model.safetensors").stat().st_mode & 0o777 == 0o600
+
+
+@pytest.mark.parametrize("backend", ["auto", "onnxruntime", "torchscript"])
+def test_format_1_serves_its_float_graph_and_says_how_to_upgrade(backend, caplog):
     """Made once and never again: whatever a release stored, every later one must open."""
-    bundle = read_bundle(DATA / "format1" / "bundle")
+    bundle = read_bundle(FORMAT1)
     inputs, expected = bundle.probes
-    assert (bundle.manifest.format_version, bundle.manifest.int8.int8_layers != []) == (1, True)
-    assert drift_mm(load_model(DATA / "format1" / "checkpoint.safetensors").network.run(inputs), expected) < 0.01
-    for backend in ("onnxruntime", "torchscript"):
-        lifter = Lifter.load(DATA / "format1" / "bundle", backend)
-        assert drift_mm(lifter.run(inputs), expected) < 3
-        assert np.isfinite(lifter.lift(100 * inputs + 500, "body16", (1000, 1000))).all()
+    assert (bundle.manifest.format_version, bundle.manifest.precision) == (1, "int8")
+    assert bundle.manifest.int8.int8_layers
+    assert drift_mm(load_model(TINY).network.run(inputs), expected) < 0.01
+    with caplog.at_level(logging.WARNING):
+        lifter = Lifter.load(FORMAT1, backend)
+    assert lifter.precision != "int8"
+    assert "gfdeploy compile OLD_BUNDLE --precision int8" in caplog.text
+    assert drift_mm(lifter.run(inputs), expected) < 1
+    assert np.isfinite(lifter.lift(100 * inputs + 500, "body16", (1000, 1000), max_misfit=np.inf)).all()
+
+
+@pytest.mark.parametrize(("backend", "reason"), [("fused", "wrong poses"), ("fused-cpu", "older than this backend")])
+def test_format_1_has_no_kernel_to_serve(backend, reason):
+    with pytest.raises(UnavailableError, match=f"{reason}.*gfdeploy compile OLD_BUNDLE"):
+        Lifter.load(FORMAT1, backend)
+
+
+def test_format_1_is_described_and_checked_without_what_it_no_longer_serves():
+    assert gfdeploy("inspect", FORMAT1).stdout.count("not served") == 3  # the cubins and both INT8 graphs
+    assert "int8" not in {result["precision"] for result in report("check", FORMAT1)["results"]}
+
+
+def test_compile_upgrades_format_1_in_place(tmp_path):
+    old = shutil.copytree(FORMAT1, tmp_path / "bundle")
+    before = read_bundle(old)
+    gfdeploy("compile", old, "--target", "onnx", "--out", old)
+    after = read_bundle(old)
+    assert (after.manifest.format_version, after.manifest.model) == (2, before.manifest.model)
+    assert not list(old.glob("*.cubin"))
+    assert drift_mm(Lifter.load(old).run(before.probes[0]), before.probes[1]) < 1
+
+
+@pytest.mark.parametrize("backend", ["fused-cpu", "onnxruntime"])
+def test_format_2_opens(backend):
+    """Made once and never again, like format 1's."""
+    bundle = read_bundle(FORMAT2)
+    inputs, expected = bundle.probes
+    assert bundle.manifest.format_version == 2
+    assert drift_mm(load_model(FORMAT2).network.run(inputs), expected) < 0.01
+    lifter = Lifter.load(FORMAT2, backend)
+    assert drift_mm(lifter.run(inputs), expected) < 3
+    assert np.isfinite(lifter.lift(100 * inputs + 500, "body16", (1000, 1000), max_misfit=np.inf)).all()

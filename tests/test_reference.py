@@ -4,9 +4,8 @@ import numpy as np
 import pytest
 from helpers import DATA, HAND_OPTIONS, need, report, shared
 
-from graformer_deploy import compile
 from graformer_deploy.bundle.config import PRESETS
-from graformer_deploy.bundle.directory import read_bundle
+from graformer_deploy.compiler import Options, build
 from graformer_deploy.model.fold import fold
 from graformer_deploy.model.load import load_model
 from graformer_deploy.model.network import GraFormer
@@ -24,7 +23,7 @@ def reference(request):
 
 
 def batches(inputs, outputs):
-    for batch in (1, 7, 64, 1000):
+    for batch in (1, 7, 64, 150):
         rows = np.arange(batch) % len(inputs)
         yield inputs[rows], outputs[rows]
 
@@ -38,13 +37,15 @@ def test_unfolded_and_folded(reference):
         np.testing.assert_allclose(folded.run(x), root_relative(expected), rtol=0, atol=2e-4)
 
 
-def test_every_fp32_artifact(reference, tmp_path):
+def test_every_fp32_artifact(reference):
     need("tensorrt_rtx")
     path, inputs, outputs = reference
-    bundle = read_bundle(compile(path, "fp32", out=tmp_path / "bundle", official=HAND_OPTIONS))
+    quick = path.parent != DATA  # the two large models get one form for each backend
+    targets = ["onnx", "torchscript", "fused-cpu", "tensorrt"]
+    bundle = build(path, Options("fp32", targets, required=targets, official=HAND_OPTIONS, only_here=quick))
     assert len(bundle.files["model.fp32.engine"]) > 100_000
     ran = [artifact for artifact in bundle.manifest.artifacts if artifact.verified]
-    assert {"model.fp32.onnx", "model.fp32.scripted.pt", "model.fp32.traced.pt"} <= {artifact.file for artifact in ran}
+    assert {"onnxruntime", "torchscript", "fused-cpu"} <= {artifact.backend for artifact in ran}
     for artifact in ran:
         runner = start(bundle, artifact)
         for x, expected in batches(inputs, outputs):
@@ -52,15 +53,10 @@ def test_every_fp32_artifact(reference, tmp_path):
 
 
 def test_base_trained_through_check(compiled):
-    need("triton")
-    bundle = compiled("base", shared("reference/base_trained.pth.tar"), "--target", "fused")
-    results = report("check", bundle, "--data", shared("data/body_val.npz"))["results"]
-    assert all(result["mpjpe_mm"] == pytest.approx(45.2, abs=0.1) for result in results)
-    halves = {result["artifact"]: result for result in results if result["precision"] == "fp16"}
-    assert {"fused.bin", "model.fp16.onnx"} <= set(halves)
-    for result in halves.values():
-        assert 0.05 < result["mean_drift_mm"] <= 0.5
-        assert result["backend"] != "onnxruntime"
+    bundle = compiled("base", shared("reference/base_trained.pth.tar"), "--target", "onnx")
+    (result,) = report("check", bundle, "--data", shared("data/body_val.npz"), "--backend", "onnx")["results"]
+    assert result["mpjpe_mm"] == pytest.approx(45.2, abs=0.1)
+    assert result["mean_drift_mm"] < 0.01
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """The `gfdeploy` command. It parses and prints; each command imports what it needs when it runs."""
 
+import io
 import logging
 import sys
 from typing import Annotated
@@ -45,10 +46,13 @@ def _options(
     pass
 
 
-def main() -> None:
+def main(arguments: list[str] | None = None) -> None:
+    """Run the command, and exit with its status. By default the arguments are this process's."""
     logging.basicConfig(format="%(message)s")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a file's name need not fit the terminal's encoding
     try:
-        app(prog_name="gfdeploy")
+        app(arguments, prog_name="gfdeploy")
     except GraformerError as error:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(error.exit_status)

@@ -1,5 +1,6 @@
 """compile, inspect and export-repository."""
 
+import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -22,7 +23,9 @@ def compile(
     target: Annotated[
         list[str] | None, Option(help=f"One of {', '.join(TARGETS)}; repeat it for more. By default, all that can.")
     ] = None,
-    arch: Annotated[list[str] | None, Option(help="A GPU for the fused kernel, such as sm_87 (Jetson Orin).")] = None,
+    arch: Annotated[
+        list[str] | None, Option(help="Fail unless the fused kernel serves this GPU, such as sm_87 (Jetson Orin).")
+    ] = None,
     out: Annotated[Path, Option(help="The bundle's directory.")] = DEFAULT_BUNDLE,
     max_batch: Annotated[int, Option(help="The engine's largest batch; larger ones run in pieces.")] = 1024,
     max_drift_mm: Annotated[float | None, Option(help="The mean drift allowed (fp32 0.05, fp16 1, int8 3).")] = None,
@@ -79,11 +82,12 @@ def inspect(
 
         return _show_bundle(read_bundle(path).manifest, Path(path), json)
     from graformer_deploy.model.load import load_model
+    from graformer_deploy.system.files import printable
 
     checkpoint = load_model(path, ImportOptions(heads, skeleton, units, normalisation, pose_radius), describing=True)
     network = checkpoint.network
     facts = {
-        "model": path,
+        "model": printable(path),
         "parameters": sum(parameter.numel() for parameter in network.parameters()),
         "config": network.config,
         "skeleton": network.skeleton,
@@ -93,7 +97,7 @@ def inspect(
     }
     if json:
         return print_json(facts)
-    _print_model(path, network.config, network.skeleton, checkpoint.normalisation, checkpoint.assumed)
+    _print_model(printable(path), network.config, network.skeleton, checkpoint.normalisation, checkpoint.assumed)
     return print(f"{facts['parameters']:,} parameters. Joints: {', '.join(network.skeleton.joint_names)}")
 
 
@@ -101,19 +105,28 @@ def export_repository(
     bundle: o.BundlePath = DEFAULT_BUNDLE,
     out: Annotated[Path, Option(help="The repository's directory.")] = Path("model-repository"),
     name: Annotated[str, Option(help="The model's name on the server.")] = "graformer",
-    backend: Annotated[str, Option(help="onnxruntime or tensorrt.")] = "onnxruntime",
+    backend: Annotated[
+        str, Option(help="onnxruntime or tensorrt for the lift graph, or python for the fused kernels.")
+    ] = "onnxruntime",
+    layout: Annotated[str | None, Option(help="The points that clients send. By default, the lift graph's.")] = None,
+    bare: Annotated[bool, Option("--bare", help="Serve the network alone, which takes normalised joints.")] = False,
     queue_delay_us: Annotated[int, Option(help="How long a request may wait for others to batch with.")] = 100,
     json: o.Json = False,
 ) -> None:
-    """Write a model repository for NVIDIA Triton Inference Server."""
+    """Write a model repository for NVIDIA Triton Inference Server: pixels in, 3D poses out."""
     from graformer_deploy.bundle.directory import read_bundle
     from graformer_deploy.export import repository
+    from graformer_deploy.system.files import printable
 
-    model = repository.export_repository(read_bundle(bundle), out, name, str(o.one_backend(backend)), queue_delay_us)
+    server_backend = TARGETS[backend].name if backend in TARGETS else backend
+    model = repository.export_repository(
+        read_bundle(bundle), out, name, server_backend, queue_delay_us, layout=layout and layout.lower(), bare=bare
+    )
     if json:
-        print_json({"repository": str(out), "model": str(model)})
+        print_json({"repository": printable(out), "model": printable(model)})
     else:
-        print(f"Wrote {model}. Serve it with: tritonserver --model-repository {out.resolve()}")
+        command = shlex.join(["tritonserver", "--model-repository", printable(out.resolve())])
+        print(f"Wrote {printable(model)}. Serve it with: {command}")
 
 
 def _print_model(name: str, config: Any, skeleton: Any, normalisation: Any, assumed: list[str]) -> None:

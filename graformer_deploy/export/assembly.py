@@ -3,7 +3,7 @@
 import math
 import statistics
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import numpy as np
@@ -16,11 +16,11 @@ from graformer_deploy.export.job import Job
 from graformer_deploy.export.writers import Simulations, lift_writer_of, writer_of
 from graformer_deploy.pose.metrics import joint_errors_mm
 from graformer_deploy.pose.synthetic.kinds import Sample
-from graformer_deploy.runtime.backends import AUTO_ORDER, TARGETS
+from graformer_deploy.runtime.backends import TARGETS
 from graformer_deploy.runtime.runner import Runner, faults_as_unavailable, runnable, start
 
 _PROBE_MARGIN = 1.2  # for other machines' rounding
-_TIMED_BATCH, _TIMED_CALLS = 64, 50
+_TIMED_BATCH, _TIMED_CALLS = 64, 9
 
 
 class Reference:
@@ -44,14 +44,13 @@ class Assembly:
         self._probes, self._held_out = probes, held_out
         self._artifacts: list[Artifact] = []
         self._lift_artifacts: list[Artifact] = []
-        self._gpu_ms: dict[str, float] = {}
+        self._gpu_runners: dict[str, Any] = {}
         self.skipped: dict[str, str] = {}
 
     def bundle(self) -> Bundle:
-        """What has been built so far. GPU backends that ran here come first, the fastest ahead."""
+        """What has been built so far."""
         manifest = replace(
             self._manifest,
-            backend_order=sorted(AUTO_ORDER, key=lambda backend: self._gpu_ms.get(backend, math.inf)),
             artifacts=list(self._artifacts),
             lift_artifacts=list(self._lift_artifacts),
             skipped=dict(self.skipped),
@@ -66,9 +65,8 @@ class Assembly:
             bundle = self.bundle()
             runners = {artifact.file: start(bundle, artifact) for artifact in _running_here(row.name, written)}
             verified = [self._verified(bundle, artifact, runners.get(artifact.file)) for artifact in written]
-            if row.needs_gpu and row.auto and runners and not self._job.only_here:
-                serving = next(iter(runners.values()))
-                self._gpu_ms[row.name] = _device_ms(serving, self._job.example[:_TIMED_BATCH])
+            if row.needs_gpu and row.auto and runners:
+                self._gpu_runners[row.name] = next(iter(runners.values()))
             self._artifacts += verified
 
     def add_lift(self, target: str, required: bool) -> None:
@@ -80,6 +78,17 @@ class Assembly:
             written = writer.write(self._job)
             bundle = self.bundle()
             self._lift_artifacts += [self._judged(artifact, *writer.measure(bundle, artifact)) for artifact in written]
+
+    def put_fastest_first(self) -> None:
+        """If several of `auto`'s GPU backends ran here, time them and have it try them in that order."""
+        if len(self._gpu_runners) < 2:
+            return
+        inputs, times_ms = self._job.example[:_TIMED_BATCH], {}
+        for backend, runner in self._gpu_runners.items():
+            with suppress(UnavailableError), faults_as_unavailable("it cannot be timed"):
+                times_ms[backend] = statistics.median(runner.device_ms(inputs) for _ in range(_TIMED_CALLS))
+        order = sorted(self._manifest.backend_order, key=lambda backend: times_ms.get(backend, math.inf))
+        self._manifest = replace(self._manifest, backend_order=order)
 
     @contextmanager
     def _attempt(self, part: str, required: bool) -> Iterator[None]:
@@ -134,7 +143,3 @@ def _running_here(backend: str, written: list[Artifact]) -> list[Artifact]:
         return runnable(backend, [artifact for artifact in written if artifact.backend])
     except UnavailableError:
         return []
-
-
-def _device_ms(runner: Any, inputs: np.ndarray) -> float:
-    return statistics.median(runner.device_ms(inputs) for _ in range(_TIMED_CALLS))

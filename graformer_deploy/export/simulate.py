@@ -21,13 +21,6 @@ def rounded_results(bundle: Bundle, precision: Precision, inputs: np.ndarray) ->
     return OnnxRunner(model.SerializeToString(), optimise=False).run(inputs)
 
 
-def rounded_operands(bundle: Bundle, inputs: np.ndarray) -> np.ndarray:
-    """The poses from the FP32 graph when its products take FP16 operands."""
-    model = onnx.load_from_string(bundle.files[graph_name("fp32")])
-    _round_operands(model.graph)
-    return OnnxRunner(model.SerializeToString(), optimise=False).run(inputs)
-
-
 def _rounding(source: str, result: str) -> list[onnx.NodeProto]:
     return [
         helper.make_node("Cast", [source], [f"{result}.half"], to=TensorProto.FLOAT16),
@@ -49,21 +42,4 @@ def _round_results(graph: onnx.GraphProto) -> None:
                 node.CopyFrom(helper.make_node("Identity", node.input, node.output))
             node.output[0] = f"{result}.exact"
             nodes += _rounding(node.output[0], result)
-    _set_nodes(graph, nodes)
-
-
-def _round_operands(graph: onnx.GraphProto) -> None:
-    """The fused kernel multiplies FP16 values and keeps all else, its input layer included, in FP32."""
-    products = [n for n, node in enumerate(graph.node) if node.op_type in ("Gemm", "MatMul")]
-    rounded = {*products[2:-2], products[-1]}  # each end is a mix and a product; the last mix is FP32 too
-    nodes = []
-    for n, node in enumerate(graph.node):
-        for side in (0, 1) if n in rounded else ():
-            nodes += _rounding(node.input[side], f"operand.{n}.{side}")
-            node.input[side] = f"operand.{n}.{side}"
-        nodes.append(node)
-    _set_nodes(graph, nodes)
-
-
-def _set_nodes(graph: onnx.GraphProto, nodes: list[onnx.NodeProto]) -> None:
     graph.CopyFrom(helper.make_graph(nodes, graph.name, graph.input, graph.output, graph.initializer))

@@ -34,10 +34,8 @@ class Simulations:
         if hasattr(writer, "simulate"):
             return writer.simulate(bundle, artifact, self.inputs)
         require("onnx", "install it to simulate what cannot run here")
-        from graformer_deploy.export.simulate import rounded_operands, rounded_results
+        from graformer_deploy.export.simulate import rounded_results
 
-        if artifact.target == "fused":
-            return rounded_operands(bundle, self.inputs)
         if artifact.precision not in self._by_precision:
             self._by_precision[artifact.precision] = rounded_results(bundle, artifact.precision, self.inputs)
         return self._by_precision[artifact.precision]

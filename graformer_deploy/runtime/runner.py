@@ -55,8 +55,6 @@ def runnable(backend: str, artifacts: list[Artifact]) -> list[Artifact]:
     """Those of a backend's artifacts that can run here, best first. Raises UnavailableError if none can."""
     platform_of(backend)
     module = _runner_module(backend)
-    if backend == "torchscript" and not hasattr(module, "runnable") and module.torch_device() == "cpu":
-        return sorted(artifacts, key=lambda artifact: artifact.precision != "fp32")
     return module.runnable(artifacts) if hasattr(module, "runnable") else artifacts
 
 
