@@ -168,14 +168,14 @@ def build(model: str | Path, options: Options, progress: Callable[[str], object]
             manifest = msgspec.structs.replace(manifest, int8_fused_cpu=plans.run_time.plan)
 
     assembly = Assembly(job, manifest, probes, held_out)
-    for target in TARGETS:
-        if target not in options.targets:
+    for target, row in TARGETS.items():
+        if target in options.targets:
+            progress(f"building {target}")
+            assembly.add_network(target, required=target in options.required)
+        else:
             assembly.skipped[target] = f"not asked for; compile with --target {target}"
-            continue
-        progress(f"building {target}")
-        assembly.add_network(target, required=target in options.required)
-        if target not in assembly.skipped:
-            assembly.add_lift(target, required=target == GRAPHS and options.layout is not None)
+        if row.lifts_for_all or target not in assembly.skipped:
+            assembly.add_lift(target, required=target == GRAPHS and layout is not None)
     assembly.put_fastest_first()
     return assembly.bundle()
 

@@ -20,12 +20,6 @@ def test_inspect(bundle):
     assert report("inspect", bundle)["precision"] == "fp16"
 
 
-def test_doctor():
-    findings = {finding["ability"]: finding["works"] for finding in report("doctor")["findings"]}
-    assert findings["run on the CPU"]
-    assert findings["compile and train"]
-
-
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [

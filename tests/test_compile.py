@@ -50,8 +50,15 @@ def test_what_a_default_compile_holds(bundle):
         "model.fp16.engine": False,
         "fused.bin": False,
     }
+    assert {"lift.fp32.onnx", "lift.fp16.onnx"} <= {artifact.file for artifact in manifest.lift_artifacts}
     assert list(manifest.skipped) == ["torch-tensorrt"]
     assert manifest.backend_order == ["fused", "tensorrt", "fused-cpu", "onnxruntime"]
+
+
+def test_layout_picks_what_the_lift_graph_takes(tmp_path):
+    bundle = read_bundle(compile(TINY, "fp32", out=tmp_path / "bundle", targets=["onnx"], layout="mediapipe33"))
+    points = onnx.load_from_string(bundle.files["lift.fp32.onnx"]).graph.input[0]
+    assert [size.dim_value for size in points.type.tensor_type.shape.dim[1:]] == [33, 3]
 
 
 def test_the_simulation_agrees_with_real_fp16(bundle):

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from graformer_deploy import __version__
-from graformer_deploy.cli import bundles, lifting, reports, training
+from graformer_deploy.cli import bundles, doctor, lifting, reports, training
 from graformer_deploy.errors import GraformerError
 
 app = typer.Typer(
@@ -27,7 +27,7 @@ for command in (
     training.eval,
     training.plot,
     bundles.inspect,
-    reports.doctor,
+    doctor.doctor,
     bundles.export_repository,
 ):
     app.command()(command)

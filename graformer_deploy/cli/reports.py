@@ -1,4 +1,4 @@
-"""check, bench and doctor."""
+"""check and bench."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -129,19 +129,6 @@ def _print_bench(report: "BenchReport") -> None:
         print(line)
     print(f"The paper: {paper['median_ms']:g} ms at batch {paper['batch']} on an {paper['hardware']}.")
     _print_not_run(report.not_run)
-
-
-def doctor(json: o.Json = False) -> None:
-    """Show what is installed, what works and what to install."""
-    with working("looking"):
-        from graformer_deploy.reports.doctor import diagnose
-
-        report = diagnose()
-    if json:
-        return print_json(report)
-    print(f"gfdeploy {report.gfdeploy}, Python {report.python}, {report.machine}. Cache: {report.cache}")
-    rows = ([finding.ability, "yes" if finding.works else "no", finding.detail] for finding in report.findings)
-    return print_table(["can it", "", "detail"], rows)
 
 
 def _print_not_run(reasons: dict[str, str]) -> None:

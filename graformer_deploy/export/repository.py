@@ -143,10 +143,9 @@ def _bare_artifact(bundle: Bundle, backend: str) -> Artifact:
 
 
 def _lift_artifact(bundle: Bundle, backend: str, layout: str | None) -> Artifact:
-    manifest = bundle.manifest
-    held = [artifact for artifact in manifest.lift_artifacts if artifact.backend == backend]
+    manifest, target = bundle.manifest, BACKENDS[backend].target
+    held = [artifact for artifact in manifest.lift_artifacts if artifact.target == target and artifact.layout]
     if not held:
-        target = BACKENDS[backend].target
         skipped = manifest.skipped.get(f"{target} lift") or manifest.skipped.get(target)
         reason = skipped or UPGRADE.format(precision=manifest.precision)
         raise InputError(f"the bundle has no lift graph for {backend}: {reason}. --backend python needs none")

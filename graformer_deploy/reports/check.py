@@ -16,7 +16,7 @@ from graformer_deploy.pose.examples import make_examples
 from graformer_deploy.pose.metrics import aligned_errors_mm, joint_errors_mm
 from graformer_deploy.pose.people import People
 from graformer_deploy.pose.synthetic.kinds import Sample, sample_kinds
-from graformer_deploy.runtime.backends import BACKENDS
+from graformer_deploy.runtime.backends import BACKENDS, TARGETS
 from graformer_deploy.runtime.runner import (
     Runner,
     artifacts_for,
@@ -282,7 +282,7 @@ def _result(
 def _check_lift(bundle: Bundle, only: str | None, budget_mm: float | None) -> tuple[list[Result], dict[str, str]]:
     results, not_run = [], {}
     for artifact in bundle.manifest.lift_artifacts:
-        if only and artifact.backend != only:
+        if only and artifact.target != BACKENDS[only].target:
             continue
         try:
             with faults_as_unavailable("it cannot be measured here"):
@@ -290,13 +290,13 @@ def _check_lift(bundle: Bundle, only: str | None, budget_mm: float | None) -> tu
                 assert writer is not None
                 drift_mm, ran = writer.measure(bundle, artifact)
         except UnavailableError as error:
-            not_run[artifact.file] = str(error)
+            not_run[f"{artifact.target} lift"] = str(error)
             continue
         mean_mm = float(drift_mm.mean())
         limit_mm = artifact.budget_mm if budget_mm is None else budget_mm
         results.append(
             Result(
-                backend=(artifact.backend or artifact.target) if ran else SIMULATED,
+                backend=TARGETS[artifact.target].name if ran else SIMULATED,
                 precision=artifact.precision,
                 device=None,
                 artifact=artifact.file,

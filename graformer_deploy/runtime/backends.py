@@ -42,6 +42,8 @@ class Backend:
     writer: str
     runner: str
     lift_writer: str | None = None
+    lifts_for_all: bool = False
+    """Whether what its lift writer makes serves every backend, and so is built even where the target is not."""
     needs_gpu: bool = False
     auto: bool = False
     """Whether `auto` tries it. It tries them in the table's order."""
@@ -69,7 +71,13 @@ _ROWS = (
         builds_on_loading=True,
     ),
     Backend(
-        name="fused-cpu", target="fused-cpu", writer="fused_cpu", runner="fused_cpu", auto=True, run_time_int8=True
+        name="fused-cpu",
+        target="fused-cpu",
+        writer="fused_cpu",
+        runner="fused_cpu",
+        auto=True,
+        run_time_int8=True,
+        lifts_for_all=True,
     ),
     Backend(name="onnxruntime", target="onnx", writer="onnx", runner="onnxruntime", auto=True, cached_precision="fp32"),
     Backend(
