@@ -58,9 +58,9 @@ def _run(package: str, tool: str, *arguments: object) -> str:
 
 
 def instructions_a_pose(listing: str, blocks: int) -> int:
-    """Every instruction in the listing, with those in the loop over the model's blocks counted once for each block.
+    """The instructions that one warp executes in `run`: to the loop over the blocks, round it, and on to the exit.
 
-    No warp executes more: this includes both `run`'s and `lift`'s ends, and the code of warps that have no pose.
+    `run` takes the shortest way, past `lift`'s code.
     """
     instructions: list[str] = []
     labels: dict[str, int] = {}
@@ -69,15 +69,30 @@ def instructions_a_pose(listing: str, blocks: int) -> int:
             labels[label] = len(instructions)
         else:
             instructions.append(instruction)
-    loop_length = 0
-    for n, instruction in enumerate(instructions):
-        if branch := re.search(r"\bBRA\b.*`\((\.L\w+)\)", instruction):
-            body = instructions[labels[branch[1]] : n + 1]
-            if any("HMMA" in line for line in body):
-                loop_length = max(loop_length, len(body))
-    if blocks > 1 and not loop_length:
-        raise ValueError("the listing has no loop over the blocks")
-    return len(instructions) + (blocks - 1) * loop_length
+
+    def following(n: int) -> list[int]:
+        branch = re.search(r"\b(?:BRA|CALL\.REL\.NOINC|EXIT)\b(.*?)(?:`\((\.L\w+)\))?$", instructions[n])
+        if not branch:
+            return [n + 1]
+        target = labels[branch[2]] if branch[2] else len(instructions)
+        if not instructions[n].startswith("@") and not branch[1].strip():
+            return [target]
+        return [n + 1, target]
+
+    def distance(start: int, end: int) -> int:
+        seen, reached, steps = set[int](), {start}, 0
+        while reached:
+            reached = {after for n in reached - {len(instructions)} for after in following(n)} - seen
+            seen |= reached
+            steps += 1
+            if end in reached:
+                return steps
+        raise ValueError(f"no way leads from instruction {start} to {end}")
+
+    products = [n for n, instruction in enumerate(instructions) if "HMMA" in instruction]
+    in_loop = products[len(products) // 2]  # the two ends are far smaller than a block
+    further_blocks = (blocks - 1) * distance(in_loop, in_loop) if blocks > 1 else 0
+    return distance(0, in_loop) + further_blocks + distance(in_loop, len(instructions))
 
 
 def main() -> None:

@@ -20,12 +20,14 @@ struct Arguments {
   CUdeviceptr cameras = 0, left_flags = 0;
   std::uint64_t left_bits = 0;
   float min_score = std::numeric_limits<float>::quiet_NaN();
+  float max_misfit = 0;
   std::array<float, 12> lens{};
 
   // As cuLaunchKernel takes them.
-  std::array<void*, 26> addresses() {
-    std::array<void*, 26> all{&inputs,     &poses,      &constants, &batch,      &table,     &scores,   &strides[0],
-                              &strides[1], &strides[2], &strides[3], &cameras,   &left_flags, &left_bits, &min_score};
+  std::array<void*, 27> addresses() {
+    std::array<void*, 27> all{&inputs,     &poses,      &constants, &batch,      &table,     &scores,   &strides[0],
+                              &strides[1], &strides[2], &strides[3], &cameras,   &left_flags, &left_bits, &min_score,
+                              &max_misfit};
     std::transform(lens.begin(), lens.end(), all.end() - lens.size(), [](float& value) { return &value; });
     return all;
   }

@@ -29,6 +29,7 @@ ARGUMENTS = {
     "left_flags": "Q",
     "left_bits": "Q",
     "min_score": "f",
+    "max_misfit": "f",
     **dict.fromkeys(LENS, "f"),
 }
 """Each argument in order, with its type as `struct` writes it: 64 or 32 bits unsigned, or a float."""

@@ -9,11 +9,12 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from graformer_deploy.bundle.directory import Bundle
-from graformer_deploy.bundle.gpu_kernel import BLOCK_POSES, BLOCK_THREADS, Kernel
+from graformer_deploy.bundle.gpu_kernel import BLOCK_POSES, BLOCK_THREADS, LIFT_STEPS, Kernel
 from graformer_deploy.bundle.manifest import Artifact
 from graformer_deploy.errors import UnavailableError
 from graformer_deploy.export.job import Job
 from graformer_deploy.kernels.gpu.kernel import ENTRY, generate
+from graformer_deploy.kernels.gpu.lift import lift_steps_ptx
 from graformer_deploy.kernels.gpu.warp import AMPERE, TURING
 from graformer_deploy.model.checkpoint import network_in
 from graformer_deploy.model.fold import fold
@@ -35,6 +36,11 @@ def write(job: Job) -> list[Artifact]:
         job.files[kernel.file], job.files[CONSTANTS] = generate(job.model, job.config.blocks, job.frontend, kernel.arch)
     built_with, built_for = f"llvmlite {llvmlite.__version__}", f"sm_{kernels[0].arch} and later"
     return [Artifact("fused", "fused", "fp16", CONSTANTS, built_with, built_for, kernels)]
+
+
+def write_lift_steps(job: Job) -> None:
+    """Add the kernels with which another GPU backend does `lift` on the device."""
+    job.files[LIFT_STEPS] = lift_steps_ptx(job.frontend)
 
 
 @torch.inference_mode()

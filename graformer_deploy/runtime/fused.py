@@ -14,6 +14,8 @@ from graformer_deploy.bundle.directory import Bundle
 from graformer_deploy.bundle.gpu_kernel import ARGUMENTS, BLOCK_POSES, BLOCK_THREADS, LENS, TABLE, Kernel
 from graformer_deploy.bundle.manifest import Artifact
 from graformer_deploy.errors import UnavailableError
+from graformer_deploy.pose.frontend import LayoutTable
+from graformer_deploy.pose.geometry import MAX_MISFIT
 from graformer_deploy.runtime.cuda.driver import api, checked, current_gpu
 from graformer_deploy.runtime.cuda.session import GpuRunner
 
@@ -37,23 +39,25 @@ class LiftArguments:
     """Person `i` is a left hand if bit `i % 64` is set."""
     min_score: float = math.nan
     """NaN for the model's own."""
+    max_misfit: float = MAX_MISFIT
     lens: Sequence[float] = (0.0,) * len(LENS)
     """The values that `LENS` names. A focal length of zero means no camera."""
 
     def in_order(self) -> tuple[float, ...]:
         sides = self.left_flags, self.left_bits
-        return self.table, self.scores, *self.strides, self.cameras, *sides, self.min_score, *self.lens
+        limits = self.min_score, self.max_misfit
+        return self.table, self.scores, *self.strides, self.cameras, *sides, *limits, *self.lens
 
 
 _BARE_NETWORK = LiftArguments(table=0)
 
 
-def table_bytes(matrix: np.ndarray) -> bytes:
-    """A layout's (joints, points) weights, as the kernels read them."""
-    used = np.flatnonzero(matrix.any(axis=0))
+def table_bytes(layout: LayoutTable) -> bytes:
+    """A layout as the kernels read it."""
+    rows, joints = layout.weights.shape
     table = np.zeros((), TABLE)
-    table["points"][: len(used)] = used
-    table["weights"][: len(used), : len(matrix)] = matrix[:, used].T
+    table["points"][:rows] = layout.points
+    table["weights"][:rows, :joints] = layout.weights
     return table.tobytes()
 
 

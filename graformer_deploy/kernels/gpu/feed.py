@@ -11,7 +11,7 @@ from llvmlite import ir
 
 from graformer_deploy.bundle.gpu_kernel import BLOCK_POSES, WARP
 from graformer_deploy.kernels.emit import INT8, INT32, INT64
-from graformer_deploy.kernels.gpu.warp import AMPERE, Warp
+from graformer_deploy.kernels.gpu.warp import AMPERE, SHARED_SPACE, Warp
 
 STAGE_BYTES = 16 * 1024
 
@@ -19,7 +19,6 @@ _VECTOR_BYTES = 16  # the most that a lane moves with one instruction
 _SHARE_BYTES = STAGE_BYTES // BLOCK_POSES  # each warp's is in one piece, so that a copy's offset fits its instruction
 _COPY_OFFSETS = range(0, _SHARE_BYTES, WARP * _VECTOR_BYTES)
 _STAGES_AHEAD = 2  # the copies run at most this far past the stage that is being read
-_SHARED_SPACE = 3
 
 
 class Feed:
@@ -61,6 +60,7 @@ class Feed:
         repeats, lanes = values.shape[:2]
         size = lanes * _VECTOR_BYTES
         if self._used_bytes + size > STAGE_BYTES:
+            self._split_schedule()
             self._ring.advance()
             self._stages.append(np.zeros((repeats, STAGE_BYTES), np.uint8))
             self._used_bytes = 0
@@ -85,13 +85,24 @@ class Feed:
         self._warp.accumulate(len(self._content) // STAGE_BYTES, self._first_state, step)
         self.finish()
 
+    def _split_schedule(self) -> None:
+        """A branch that is never taken, since the constants' address is even.
+
+        NVIDIA's assembler moves work across a barrier but not across a branch. Left alone, it runs the loads so far
+        ahead of the products that it spills registers. Each branch has its own test, or it would merge them.
+        """
+        warp = self._warp
+        odd = 2 * (len(self._content) // STAGE_BYTES + len(self._stages)) + 1
+        never = warp.icmp_unsigned("==", warp.trunc(warp.arguments.constants, INT32), INT32(odd))
+        warp.instruction("@$0 trap", [], never)
+
 
 class _Ring:
     """Slots in shared memory that the stages pass through in turn."""
 
     def __init__(self, warp: Warp, slots: int) -> None:
         self._warp = warp
-        memory = ir.GlobalVariable(warp.module, ir.ArrayType(INT8, slots * STAGE_BYTES), "ring", _SHARED_SPACE)
+        memory = ir.GlobalVariable(warp.module, ir.ArrayType(INT8, slots * STAGE_BYTES), "ring", SHARED_SPACE)
         memory.linkage, memory.align = "internal", _VECTOR_BYTES
         memory.initializer = memory.value_type(ir.Undefined)
         start = warp.ptrtoint(memory, INT32)

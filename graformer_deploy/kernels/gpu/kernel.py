@@ -1,5 +1,6 @@
 """The fused kernel as a whole: its entry point, what it reads and writes, and its PTX for each generation of GPU."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -9,9 +10,11 @@ from graformer_deploy.bundle.gpu_kernel import WARP
 from graformer_deploy.errors import UnavailableError
 from graformer_deploy.kernels.emit import FLOAT
 from graformer_deploy.kernels.gpu.feed import Feed
+from graformer_deploy.kernels.gpu.lift import trace_lift
 from graformer_deploy.kernels.gpu.network import Network
 from graformer_deploy.kernels.gpu.plan import Plan
 from graformer_deploy.kernels.gpu.warp import Warp, to_ptx
+from graformer_deploy.kernels.lift.lanes import Traced, map_leaves
 from graformer_deploy.kernels.walk import walk
 from graformer_deploy.model.folded import FoldedGraFormer
 from graformer_deploy.pose.frontend import Frontend
@@ -49,11 +52,28 @@ def generate(model: FoldedGraFormer, blocks: int, frontend: Frontend, arch: int)
 
 
 def _one_pose(warp: Warp, network: Network, frontend: Frontend) -> None:
-    joints = frontend.skeleton.joints
-    inputs = warp.read_joints(warp.arguments.inputs, joints, 2)
+    """`run` and `lift` share the one copy of the network, which is nearly all that the driver has to assemble."""
+    arguments, joints = warp.arguments, frontend.skeleton.joints
+    lifting = warp.is_given(arguments.table)
+    with warp.if_else(lifting) as (from_pixels, from_joints):
+        with from_pixels:
+            lift = trace_lift(warp, frontend)
+            after_pixels = warp.block
+        with from_joints:
+            given = warp.read_joints(arguments.inputs, joints, 2)
+            after_joints = warp.block
+
+    def kept(traced: Traced) -> Traced:
+        unused = traced.value.type(None)
+        return replace(traced, value=warp.merge({after_pixels: traced.value, after_joints: unused}))
+
+    lift.prepared = map_leaves(kept, lift.prepared)  # a dozen registers wait out the network
+    either = [warp.merge({after_pixels: a, after_joints: b}) for a, b in zip(lift.inputs, given, strict=True)]
+    inputs = [warp.select(warp.among_first(joints), value, FLOAT(0)) for value in either]
     tame = _tame(warp, inputs)
-    pose = network.run(*inputs)
-    warp.write_joints(warp.arguments.poses, joints, [warp.select(tame, value, FLOAT(np.nan)) for value in pose])
+    pose = [warp.select(tame, value, FLOAT(np.nan)) for value in network.run(*inputs)]
+    pose = warp.choose(lifting, lambda: lift.finish(*pose, max_misfit=arguments.max_misfit).pose, pose)
+    warp.write_joints(arguments.poses, joints, pose)
 
 
 def _tame(warp: Warp, inputs: list[ir.Value]) -> ir.Value:

@@ -12,7 +12,7 @@ TURING, AMPERE = 75, 80
 """Ampere added asynchronous copies, a deeper product and a paired conversion. Its PTX serves every later GPU."""
 
 BOOL = ir.IntType(1)
-GLOBAL_POINTER = ir.PointerType(addrspace=1)
+GLOBAL_SPACE, SHARED_SPACE = 1, 3
 
 _PTX_VERSION = "+ptx70"  # CUDA 11.0's, so that any driver since then can assemble it
 _ARGUMENT_TYPES = {"Q": INT64, "I": INT32, "f": FLOAT}
@@ -57,8 +57,25 @@ class Warp(Emitter):
         result = self.call(assembly, operands, attrs=["convergent"])
         return [self.extract_value(result, n) if several else result for n in range(len(result_types))]
 
+    # Where NVIDIA's assembler cannot prove that the lanes stay together, it guards every later shuffle and product
+    # with code that costs registers and time. The next three methods keep that proof easy.
+
+    def cbranch(self, condition: ir.Value, if_true: ir.Block, if_false: ir.Block) -> ir.Instruction:
+        """Every branch here is taken by a whole warp, and a vote shows it."""
+        return super().cbranch(self.in_every_lane(condition), if_true, if_false)
+
+    def fdiv(self, a: ir.Value, b: ir.Value, flags: Sequence[str] = ()) -> ir.Value:
+        """Good to two units in the last place. The exact division branches on each lane's values."""
+        return self.instruction("div.full.f32 $0, $1, $2", [FLOAT], a, b)[0]
+
+    def intrinsic(self, name: str, result_type: ir.Type, *arguments: ir.Value) -> ir.Value:
+        """So does the exact square root."""
+        if name == "llvm.sqrt.f32":
+            return self.approximate("sqrt", *arguments)
+        return super().intrinsic(name, result_type, *arguments)
+
     def approximate(self, function: str, x: ir.Value) -> ir.Value:
-        """`ex2`, `rcp` or `rsqrt`, good to about 22 bits."""
+        """`ex2`, `rcp`, `sqrt` or `rsqrt`, good to about 22 bits."""
         return self.instruction(f"{function}.approx.ftz.f32 $0, $1", [FLOAT], x)[0]
 
     def maximum(self, a: ir.Value, b: ir.Value) -> ir.Value:
@@ -105,6 +122,27 @@ class Warp(Emitter):
     def among_first(self, lanes: int) -> ir.Value:
         return self.icmp_unsigned("<", self.lane, INT32(lanes))
 
+    def is_given(self, address: ir.Value) -> ir.Value:
+        return self.icmp_unsigned("!=", address, INT64(0))
+
+    def choose(
+        self, condition: ir.Value, compute: Callable[[], Sequence[ir.Value]], otherwise: Sequence[ir.Value]
+    ) -> list[ir.Value]:
+        """`compute()` if the condition holds, and else `otherwise`. Its code runs only if it holds."""
+        skipped_from = self.block
+        with self.if_then(condition):
+            computed = compute()
+            computed_in = self.block
+        pairs = zip(computed, otherwise, strict=True)
+        return [self.merge({computed_in: value, skipped_from: default}) for value, default in pairs]
+
+    def merge(self, by_block: dict[ir.Block, ir.Value]) -> ir.Value:
+        """The value from whichever of these blocks led here."""
+        merged = self.phi(next(iter(by_block.values())).type)
+        for block, value in by_block.items():
+            merged.add_incoming(value, block)
+        return merged
+
     def element(self, address: ir.Value, index: ir.Value, bytes_each: int | ir.Value) -> ir.Value:
         """The 64-bit address of an array's element. Addresses are integers here, as they are in PTX."""
         size = self.zext(self.index(bytes_each), INT64)
@@ -112,7 +150,7 @@ class Warp(Emitter):
 
     def read(self, address: ir.Value, kind: ir.Type, offset_bytes: int = 0) -> ir.Value:
         """A value from global memory."""
-        return self.load(self.offset(self.inttoptr(address, GLOBAL_POINTER), offset_bytes), typ=kind)
+        return self.load(self.offset(self.inttoptr(address, ir.PointerType(addrspace=GLOBAL_SPACE)), offset_bytes), typ=kind)
 
     def read_joints(self, array: ir.Value, joints: int, coordinates: int) -> list[ir.Value]:
         """This pose's coordinates from a (B, J, coordinates) array, a joint to a lane. Spare lanes repeat joint 0."""
