@@ -6,7 +6,6 @@ import numpy as np
 from llvmlite import ir
 
 from graformer_deploy.bundle.gpu_kernel import AFTER_ENTRY, BEFORE_ENTRY, LENS, TABLE, WARP
-from graformer_deploy.errors import UnavailableError
 from graformer_deploy.kernels.emit import FLOAT, INT8, INT32, INT64
 from graformer_deploy.kernels.gpu.warp import GLOBAL_SPACE, TURING, Warp, to_ptx
 from graformer_deploy.kernels.lift.lanes import TracedLift
@@ -18,8 +17,6 @@ _CAMERA_NUMBERS = 9  # a row of `cameras` holds this many of the lens's numbers,
 def lift_steps_ptx(frontend: Frontend) -> bytes:
     """The two kernels that go round a network which another backend runs."""
     joints, module = frontend.skeleton.joints, ir.Module()
-    if joints > WARP:
-        raise UnavailableError(f"lift on the GPU holds up to {WARP} joints, not {joints}")
 
     before = Warp(module, BEFORE_ENTRY, TURING)
     with before.if_then(before.has_pose):

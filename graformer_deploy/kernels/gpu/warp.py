@@ -150,7 +150,9 @@ class Warp(Emitter):
 
     def read(self, address: ir.Value, kind: ir.Type, offset_bytes: int = 0) -> ir.Value:
         """A value from global memory."""
-        return self.load(self.offset(self.inttoptr(address, ir.PointerType(addrspace=GLOBAL_SPACE)), offset_bytes), typ=kind)
+        return self.load(
+            self.offset(self.inttoptr(address, ir.PointerType(addrspace=GLOBAL_SPACE)), offset_bytes), typ=kind
+        )
 
     def read_joints(self, array: ir.Value, joints: int, coordinates: int) -> list[ir.Value]:
         """This pose's coordinates from a (B, J, coordinates) array, a joint to a lane. Spare lanes repeat joint 0."""

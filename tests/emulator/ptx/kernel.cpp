@@ -19,6 +19,8 @@ Instruction decode(const Statement& statement, const Entry& entry, RegisterFile&
   const std::string& name = decoder.name();
   if (name == "ret" || name == "exit") {
     instruction.kind = Instruction::Kind::kExit;
+  } else if (name == "trap") {
+    instruction.action = [](Warp&) { throw Fault("the kernel trapped"); };
   } else if (name == "bra") {
     decoder.accept("uni");
     instruction.kind = Instruction::Kind::kBranch;
