@@ -20,8 +20,7 @@ from moving_figures import (
 )
 
 from examples.live_loop import lift_live, pretend_detector
-from graformer_deploy import InputError, Smoother
-from graformer_deploy.motion.motion import Motion
+from graformer_deploy import InputError, Motion, Smoother
 from graformer_deploy.motion.swaps import _likeliest_swaps, unswap_people
 from graformer_deploy.pose.people import People
 

@@ -13,7 +13,7 @@ from graformer_deploy.pose.skeleton import Skeleton
 # Lengths are in radii of the person (about 0.5 m), so that they suit hands too.
 _MAX_LEAP = 3.0  # a root that goes further from one row to the next is someone else's
 _SPIKE = 0.05  # how far a still joint may be from its running median, at 30 frames a second
-_JITTER = 0.02  # movement below this is taken for noise; in depth, `_DEPTH_CAUTION` times its square
+_JITTER = 0.025  # movement below this is taken for noise; in depth, `_DEPTH_CAUTION` times its square
 _DEPTH_CAUTION = 2.0
 
 # The standard deviations of the windows.

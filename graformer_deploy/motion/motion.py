@@ -12,7 +12,14 @@ from graformer_deploy.motion.angles import body_angles, check_has_angles, hand_a
 from graformer_deploy.motion.bones import check_height, choose_skeleton
 from graformer_deploy.motion.clip_smoothing import smooth_tracks
 from graformer_deploy.motion.runs import Runs, rows_in_order
-from graformer_deploy.motion.upright import CAMERA_UP, estimate_up, fixed_floor, following_floor, sole_heights, upright_axes
+from graformer_deploy.motion.upright import (
+    CAMERA_UP,
+    estimate_up,
+    fixed_floor,
+    following_floor,
+    sole_heights,
+    upright_axes,
+)
 from graformer_deploy.motion.vectors import dot
 from graformer_deploy.pose.arguments import numbers
 from graformer_deploy.pose.camera import Camera
@@ -21,6 +28,7 @@ from graformer_deploy.pose.skeleton import Skeleton
 
 _log = logging.getLogger(__name__)
 _MAX_DISAGREEMENT_DEG = 45
+_MAX_CAMERA_DISTANCE_M = 500
 
 
 class Motion:
@@ -123,7 +131,7 @@ class Motion:
             turn = upright_axes(np.where(np.isnan(up), CAMERA_UP[:, None], up)).astype(np.float32)
         else:
             turn = extrinsics[..., :3].astype(np.float32)
-            _check_z_is_up(turn[..., 2], up)
+            _check_world(extrinsics, up)
 
         poses = self.poses @ turn
         roots = np.full((len(self), 3), np.nan, np.float32)
@@ -192,9 +200,11 @@ def _column(values: ArrayLike, name: str, dtype: type, *shape: int) -> np.ndarra
     return array
 
 
-def _check_z_is_up(world_z: np.ndarray, estimated_up: np.ndarray) -> None:
-    """Many calibrations put z into a chessboard, or y up. Both arguments are in the camera's axes."""
-    cosines = dot(world_z.T, estimated_up)
+def _check_world(extrinsics: np.ndarray, estimated_up: np.ndarray) -> None:
+    """Many calibrations are in millimetres, or put z into a chessboard, or y up."""
+    if (far_m := np.abs(extrinsics[..., 3]).max(initial=0)) > _MAX_CAMERA_DISTANCE_M:
+        raise InputError(f"world_to_camera puts the camera {far_m:.0f} m from the origin; expected it in metres")
+    cosines = dot(extrinsics[..., 2].T, estimated_up)
     if np.isfinite(cosines).any():
         off_deg = np.degrees(np.arccos(np.nanmedian(cosines).clip(-1, 1)))
         if off_deg > _MAX_DISAGREEMENT_DEG:

@@ -45,7 +45,7 @@ def build_rig(poses: np.ndarray, skeleton: Skeleton) -> list[Node]:
         if (bends_towards := _BENDS_TOWARDS.get(names[child].partition("_")[2])) is not None and skeleton.is_body:
             lower = at[names[children_of(child)[0]]] - at[names[child]]
             rotation = rotation @ _hinge_twist(resting, bends_towards, _unturned(rotation, lower.T))
-        return resting * np.linalg.norm(bone, axis=0).mean(), rotation
+        return resting * np.median(np.linalg.norm(bone, axis=0)), rotation
 
     def add(joint: int, parent: int | None, offset_m: np.ndarray, rotation: np.ndarray) -> None:
         children, own = children_of(joint), len(nodes)
@@ -121,9 +121,11 @@ def _hinge_twist(along: np.ndarray, bends_towards: np.ndarray, lower: np.ndarray
 
 def euler_zxy_deg(rotation: np.ndarray) -> np.ndarray:
     """The angles (N, 3) with which rotations (N, 3, 3) are Rz Rx Ry, chosen to change little from row to row."""
-    z = np.arctan2(-rotation[:, 0, 1], rotation[:, 1, 1])
-    x = np.arctan2(rotation[:, 2, 1], np.hypot(rotation[:, 0, 1], rotation[:, 1, 1]))
-    # From what is left once z is undone, which stays right where x is 90 degrees and z is arbitrary.
+    cos_x = np.hypot(rotation[:, 0, 1], rotation[:, 1, 1])
+    x = np.arctan2(rotation[:, 2, 1], cos_x)
+    # Where x is 90 degrees, z and y turn about one axis: z stays as it was, and y takes what is left.
+    last_clear = np.maximum.accumulate(np.arange(len(x)) * (cos_x > 1e-5))
+    z = np.arctan2(-rotation[:, 0, 1], rotation[:, 1, 1])[last_clear]
     first_row = np.cos(z)[:, None] * rotation[:, 0] + np.sin(z)[:, None] * rotation[:, 1]
     y = np.arctan2(first_row[:, 2], first_row[:, 0])
 

@@ -26,9 +26,10 @@ _LEARN_BONES_S = 2.0
 
 _SWAP_LEAP_M = 0.15
 _MAX_SWAP_S = 0.5  # after this, the detector is taken to have been wrong before and right now
-_SPIKE_M, _MAX_ACCELERATION_M_S2 = 0.03, 140.0
+_SPIKE_M, _MAX_ACCELERATION_M_S2 = 0.03, 100.0
 
 _SPEED_CUTOFF_HZ = 3.0
+_LONG_STEP_M = 0.1  # a joint that goes further in a frame has little to gain from its past
 _DEPTH_SLOWNESS = 0.5  # the cutoff in depth, over that in the image
 _LEAD = 0.5  # the share of its velocity by which a joint is carried on, which halves the lag
 _MAX_LEAD_S = 0.1
@@ -40,7 +41,7 @@ class _State(NamedTuple):
 
     time_s: np.ndarray  # of its last pose
     age_s: np.ndarray
-    count: np.ndarray  # of the poses that the bone lengths are the mean of
+    samples: np.ndarray  # how many poses the bone lengths are the mean of
     swapped_s: np.ndarray  # how long the detector has had left and right swapped
     given: np.ndarray  # (3, J), the last pose given, with swaps undone
     pose: np.ndarray  # (3, J), filtered
@@ -160,7 +161,7 @@ class Smoother:
         return _State(
             time_s=np.full(count, time_s, float),
             age_s=np.zeros(count),
-            count=np.ones(count),
+            samples=np.ones(count),
             swapped_s=np.zeros(count),
             given=pose,
             pose=pose,
@@ -188,17 +189,18 @@ class Smoother:
         # The speed in the image sets the cutoff, in depth too: what happens in depth alone is mostly noise.
         speed_gain = _gain(_SPEED_CUTOFF_HZ, step_s)
         image_velocity = before.velocity[:2] + speed_gain * ((target - before.pose)[:2] / step_s - before.velocity[:2])
-        cutoff_hz = self._min_cutoff_hz + self._beta * norm(image_velocity)
+        speed = norm(image_velocity)
+        cutoff_hz = self._min_cutoff_hz + self._beta * speed * (1 + speed * step_s / _LONG_STEP_M)
         gain = _gain(cutoff_hz * np.array([1, 1, _DEPTH_SLOWNESS])[:, None, None], step_s)
         start = before.pose + _LEAD * carried
         pose = start + gain * (target - start)
         velocity = before.velocity + speed_gain * ((pose - before.pose) / step_s - before.velocity)
 
         age_s = before.age_s + step_s
-        count, lengths = before.count, before.lengths
+        samples, lengths = before.samples, before.lengths
         if (learning := age_s <= _LEARN_BONES_S).any():
-            count = count + learning
-            lengths = lengths + learning * (self._lengths(pose) - lengths) / count
+            samples = samples + learning
+            lengths = lengths + learning * (self._lengths(pose) - lengths) / samples
 
         place, root_velocity = before.root, before.root_velocity
         if root is not None:
@@ -206,7 +208,7 @@ class Smoother:
         return _State(
             time_s=np.full(len(step_s), time_s, float),
             age_s=age_s,
-            count=count,
+            samples=samples,
             swapped_s=(before.swapped_s + step_s) * looks_swapped,
             given=given,
             pose=pose,
