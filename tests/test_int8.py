@@ -28,7 +28,7 @@ from graformer_deploy.pose.frontend import Frontend
 from graformer_deploy.pose.geometry import Normalisation
 from graformer_deploy.pose.metrics import joint_errors_mm
 from graformer_deploy.pose.people import People
-from graformer_deploy.pose.skeleton import BODY16
+from graformer_deploy.pose.skeleton import BODY16, parse_skeleton
 from graformer_deploy.pose.synthetic.bodies import generate_bodies
 from graformer_deploy.pose.synthetic.kinds import sample_kinds
 from graformer_deploy.pose.synthetic.scenes import synthetic_inputs, synthetic_poses
@@ -135,6 +135,18 @@ def test_a_tight_budget_holds_for_each_kind_of_fresh_people(tiny_plans):
         assert {"waist-up", "yours, as given", "yours, waist-up"} <= set(planned.plan.drift_by_kind_mm)
         _, worst_mm = fresh.worst(joint_errors_mm(planned.int8.run(fresh.inputs), expected))
         assert worst_mm <= budget_mm
+
+
+@pytest.mark.parametrize("ablation", ["T", "C"])
+def test_a_users_own_skeleton_and_other_blocks(ablation):
+    skeleton = parse_skeleton("0-1,1-2,0-3,3-4")
+    checkpoint = random_checkpoint(ModelConfig(blocks=1, width=16, heads=2, ablation=ablation), skeleton)
+    frontend = Frontend.of(skeleton, checkpoint.normalisation)
+    plans = search_plans(fold(checkpoint.network), frontend, synthetic_poses(skeleton, 100), LOOSE_MM)
+    fresh = sample_kinds(frontend, 1000, seed=9)
+    for planned in (plans.fixed, plans.run_time):
+        _, worst_mm = fresh.worst(joint_errors_mm(planned.int8.run(fresh.inputs), checkpoint.network.run(fresh.inputs)))
+        assert worst_mm == pytest.approx(planned.plan.mean_drift_mm, rel=0.3)
 
 
 def test_run_time_scales_serve_where_no_fixed_range_does(tiny_plans, tiny_path, tmp_path, monkeypatch):

@@ -10,7 +10,13 @@ from graformer_deploy.pose.people import People
 
 _FACE = ("nose", "eye", "ear")
 _LEGS = ("knee", "ankle", "heel", "foot", "foot_index", "toe")
-_FINGERS = ("thumb", "index", "middle", "ring", "little")
+_FINGER_ENDS = [[f"{finger}_{n}" for n in (2, 3, 4)] for finger in ("thumb", "index", "middle", "ring", "little")]
+_LIMB_ENDS = [
+    ["left_elbow", "left_wrist"],
+    ["right_elbow", "right_wrist"],
+    ["left_knee", "left_ankle"],
+    ["right_knee", "right_ankle"],
+]
 
 
 def as_coco(bodies: People, frontend: Frontend, rng: np.random.Generator) -> People:
@@ -37,10 +43,7 @@ def partly_hidden(people: People, frontend: Frontend, rng: np.random.Generator) 
     """Points missing anywhere, and in half the people the far part of a limb, or a finger."""
     names = _point_names(people, frontend)
     hidden = rng.random((len(people), len(names))) < rng.uniform(0.03, 0.25, (len(people), 1))
-    limbs = [(f"{finger}_2", f"{finger}_3", f"{finger}_4") for finger in _FINGERS]
-    if not frontend.skeleton.is_hand:
-        ends = (("elbow", "wrist"), ("knee", "ankle"))
-        limbs = [(f"{side}_{middle}", f"{side}_{end}") for side in ("left", "right") for middle, end in ends]
+    limbs = _FINGER_ENDS if frontend.skeleton.is_hand else _LIMB_ENDS
     limb_points = np.array([_among(names, *limb) for limb in limbs])
     hidden |= limb_points[rng.integers(len(limbs), size=len(people))] & _chance(0.5, people, rng)
     return _without(people, hidden)
@@ -106,7 +109,7 @@ def _pixels(people: People) -> np.ndarray:
 
 
 def _joints(people: People, frontend: Frontend) -> tuple[np.ndarray, np.ndarray]:
-    return frontend.joints(_pixels(people), people.layout, people.scores)
+    return frontend.joints(_pixels(people), people.layout, people.scores, people.side)
 
 
 def _size_px(people: People, frontend: Frontend) -> np.ndarray:
