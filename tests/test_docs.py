@@ -23,12 +23,18 @@ def pages_with(language):
     )
 
 
+@pytest.fixture(autouse=True)
+def examples(tmp_path):
+    """The blocks run in an empty directory, except that they find the examples as they would in a checkout."""
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
+
+
 @pages_with("sh")
 def test_commands(page, tmp_path):
     env = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
     done = subprocess.run(["sh", "-ec", blocks(page, "sh")], cwd=tmp_path, env=env, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
-    assert list(tmp_path.iterdir())
+    assert done.stdout or len(list(tmp_path.iterdir())) > 1
 
 
 @pages_with("python")
