@@ -186,6 +186,12 @@ def test_live_tracks_do_not_affect_each_other():
     np.testing.assert_allclose(results, [live(poses)[0] for poses in given], atol=1e-6)
 
 
+def test_live_poses_that_share_an_id_are_left_as_they_are():
+    smoother, poses = Smoother(), SQUATS[[0, 30]].astype(np.float32)
+    for frame in range(3):
+        np.testing.assert_array_equal(smoother.update(poses, [0, 0], frame / 30), poses)
+
+
 def test_a_long_recording_has_no_seams():
     period = noisy(SQUATS[:60])
     poses, roots = in_a_file(np.tile(period, (150, 1, 1)), np.tile(SQUAT_ROOTS[:60], (150, 1)))

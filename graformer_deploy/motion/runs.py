@@ -11,6 +11,7 @@ MAX_GAP_S = 0.5
 MAX_REACH = 48
 """The most rows on each side that a filter takes, whatever the frame rate."""
 
+_ROUNDING_S = 1e-4
 _BLOCK = 4096
 _MARGIN = 3 * MAX_REACH  # for filters of filters
 
@@ -25,8 +26,9 @@ class Runs:
     @classmethod
     def of(cls, keys: np.ndarray, time_s: np.ndarray) -> "Runs":
         """From rows sorted by key and then by time. A run ends with its key, or at a long gap."""
+        steps_s = np.diff(time_s)
         starts = np.ones(len(keys), bool)
-        starts[1:] = (np.diff(keys) != 0) | (np.diff(time_s) > MAX_GAP_S * 1.001)
+        starts[1:] = (np.diff(keys) != 0) | (steps_s <= 0) | (steps_s > MAX_GAP_S + _ROUNDING_S)
         return cls(time_s, starts)
 
     def __len__(self) -> int:

@@ -5,6 +5,7 @@ cpp/ holds a port, and tests/data/smoother_vectors.json keeps the two alike.
 """
 
 import math
+from collections import Counter
 from collections.abc import Hashable, Iterable
 from functools import cache
 from typing import NamedTuple
@@ -89,7 +90,7 @@ class Smoother:
 
         Args:
             poses: (B, J, 3) in the camera's axes. For one with NaN, its track's last pose stands in for 0.25 s.
-            tracks: Each pose's id.
+            tracks: Each pose's id. Poses that share one are left as they are.
             time_s: The frame's time, later than the last one's.
         """
         return self.update_with_roots(poses, None, tracks, time_s)[0]
@@ -111,32 +112,39 @@ class Smoother:
         state = self._live_tracks(result.shape[1], time_s)
         self._time_s = time_s
 
-        usable = np.isfinite(result).all(axis=(1, 2)).tolist()
-        columns = {key: column for column, key in enumerate(self._keys)}
-        if known := [row for row, key in enumerate(keys) if usable[row] and key in columns]:
-            own = [columns[keys[row]] for row in known]
-            pose, root = result[known].T.astype(float), None if roots is None else placed[known].T
-            if own == list(range(len(columns))):
-                state = self._step(state, pose, root, time_s)
-            else:
-                for values, new in zip(state, self._step(state.take(own), pose, root, time_s), strict=True):
-                    values[..., own] = new
-        if fresh := [row for row, key in enumerate(keys) if usable[row] and key not in columns]:
-            begun = self._begin(result[fresh].T.astype(float), placed[fresh].T, time_s)
-            state = _State(*(np.concatenate(both, axis=-1) for both in zip(state, begun, strict=True)))
-            self._keys += [keys[row] for row in fresh]
-            columns = {key: column for column, key in enumerate(self._keys)}
-        self._state = state
+        uses = Counter(keys)
+        rows = {key: row for row, key in enumerate(keys) if uses[key] == 1}  # an id that repeats is no id
+        finite = np.isfinite(result).all(axis=(1, 2)).tolist()
+        with_pose = {key: row for key, row in rows.items() if finite[row]}
+        self._state = state = self._advance(state, with_pose, result, None if roots is None else placed)
 
         recent = (time_s - state.time_s <= _BRIDGE_S).tolist()
-        rows = [row for row, key in enumerate(keys) if key in columns and recent[columns[key]]]
-        own = [columns[keys[row]] for row in rows]
-        held, scale = self._held(state.pose[..., own], state.lengths[:, own])
-        result[rows] = held.T
+        columns = [column for column, key in enumerate(self._keys) if recent[column] and key in rows]
+        shown = [rows[self._keys[column]] for column in columns]
+        held, scale = self._held(state.pose[..., columns], state.lengths[:, columns])
+        result[shown] = held.T
         if roots is not None:
-            x, y, distance = state.root[:, own]
-            placed[rows] = (np.array([x * distance, y * distance, distance]) * scale).T
+            x, y, distance = state.root[:, columns]
+            placed[shown] = (np.array([x * distance, y * distance, distance]) * scale).T
         return result, placed
+
+    def _advance(self, state: _State, rows: dict[Hashable, int], poses: np.ndarray, roots: np.ndarray | None) -> _State:
+        """The state once each track in `rows` has taken in its row of the poses, or has begun with it."""
+        columns = [column for column, key in enumerate(self._keys) if key in rows]
+        known = [rows.pop(self._keys[column]) for column in columns]
+        if known:
+            given = poses[known].T.astype(float), None if roots is None else roots[known].T
+            if len(columns) == len(self._keys):
+                state = self._step(state, *given, self._time_s)
+            else:
+                for values, new in zip(state, self._step(state.take(columns), *given, self._time_s), strict=True):
+                    values[..., columns] = new
+        if fresh := list(rows.values()):
+            first_roots = np.full((3, len(fresh)), np.nan) if roots is None else roots[fresh].T
+            begun = self._begin(poses[fresh].T.astype(float), first_roots, self._time_s)
+            state = _State(*(np.concatenate(both, axis=-1) for both in zip(state, begun, strict=True)))
+            self._keys += rows
+        return state
 
     def _live_tracks(self, joints: int, time_s: float) -> _State:
         """The state, less the tracks that have ended. The first frame settles the skeleton."""

@@ -42,20 +42,20 @@ def swap_groups(names: tuple[str, ...]) -> list[tuple[np.ndarray, np.ndarray]]:
     return groups
 
 
-def unswap_people(people: People, track: np.ndarray) -> People:
+def unswap_people(people: People, track: np.ndarray, min_score: float | None = None) -> People:
     """The people with left and right put back in their 2D points, so that the network is never shown a swap."""
     points, scores = people.keypoints_px, people.scores
     assert points is not None
     frames, index = people.timeline
     keys, time_s = track_keys(people, track), frames.seconds()[index]
-    present = present_points(points, scores)
+    present = present_points(points, scores, min_score)
     rows = rows_in_order(keys, time_s, (keys >= 0) & present.any(axis=1))
     runs = Runs.of(keys[rows], time_s[rows])
     sources = np.tile(np.arange(points.shape[1], dtype=np.int16), (len(points), 1))
     sources[rows] = find_swaps(points[rows], present[rows], runs, LAYOUTS.get(people.layout or "", ()))
-    return replace(
-        people, keypoints_px=unswap(points, sources), scores=None if scores is None else unswap(scores, sources)
-    )
+    if scores is not None:
+        scores = unswap(scores, sources)
+    return replace(people, keypoints_px=unswap(points, sources), scores=scores)
 
 
 def unswap(values: np.ndarray, sources: np.ndarray) -> np.ndarray:
