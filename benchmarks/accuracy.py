@@ -1,66 +1,158 @@
-"""The figures on the model cards, all through `Lifter.lift`.
+"""The figures on the model cards, all through `Lifter`.
 
 python benchmarks/accuracy.py body body_val.npz
+python benchmarks/accuracy.py body clips/lab_camera*.npz clips/desk.npz
 python benchmarks/accuracy.py hand hands.npz
+
+Errors are over every person, those whom the fit check would refuse too, so that refusing cannot flatter a model.
 """
 
 import sys
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
-from graformer_deploy import Lifter
-from graformer_deploy.pose.metrics import joint_errors_mm, root_relative
+from graformer_deploy import Camera, Lifter
+from graformer_deploy.pose.geometry import MAX_MISFIT
+from graformer_deploy.pose.metrics import aligned_errors_mm, joint_errors_mm, root_relative
 from graformer_deploy.pose.people import People
+from graformer_deploy.pose.skeleton import Skeleton
 from graformer_deploy.pose.synthetic.rotations import any_rotation
 from graformer_deploy.pose.synthetic.scenes import project
 
-Case = tuple[str, np.ndarray, dict]  # its name, the true 3D joints, and the arguments of `lift`
-_LIMB_JOINTS = np.array([2, 3, 5, 6, 12, 13, 15, 16])  # knees, ankles, elbows and wrists in h36m17
+# In h36m17 order.
+_LIMB_JOINTS = np.array([2, 3, 5, 6, 12, 13, 15, 16])
+_BELOW_THE_WAIST = [0, 1, 2, 3, 4, 5, 6]
+_BELOW_THE_CHEST = [*_BELOW_THE_WAIST, 7, 13, 16]
+_CHEST_UP = ("thorax", "head", "left_shoulder", "left_elbow", "right_shoulder", "right_elbow")
+# In hand21 order: the ring and little fingers beyond their knuckles.
+_TWO_FINGERS = [14, 15, 16, 18, 19, 20]
+
+
+class Case(NamedTuple):
+    name: str
+    true: np.ndarray | None
+    arguments: dict
+    """Of `lift`."""
+    scored: tuple[str, ...] = ()
+    """The joints to score, from the first of them. By default all, from the root."""
+
+
+class Result(NamedTuple):
+    lifted: float
+    """The share of people who pass the fit check."""
+    mpjpe_mm: float = np.nan
+    p_mpjpe_mm: float = np.nan
+    guessed_bones: float = np.nan
+    """The length of the bones that end at a joint that was not seen, as a share of their true length."""
 
 
 def body_cases(data: dict, rng: np.random.Generator) -> Iterator[Case]:
-    true, count = data["positions_m"], len(data["positions_m"])
-    as_filmed = {"pixels": data["keypoints_px"], "layout": "h36m17", "image_size": data["image_size"]}
+    true, exact = data["positions_m"], data["keypoints_px"]
+    count = len(true)
+    as_filmed = {"pixels": exact, "layout": "h36m17", "image_size": data["image_size"]}
     known = as_filmed | {"focal_px": data["focal_px"]}
-    yield "as filmed", true, known
-    yield "as filmed, no focal length", true, as_filmed
+    yield Case("as filmed", true, known)
+    yield Case("as filmed, no focal length", true, as_filmed)
 
     for name, size in (("1920x1080", (1920, 1080)), ("portrait", (1080, 1920))):
-        focal, distance = rng.uniform(600, 2500, (count, 1)), rng.uniform(2.5, 10, (count, 1))
+        focal = rng.uniform(600, 2500, (count, 1))
+        distance = rng.uniform(2.5, 10, (count, 1))
         across = rng.uniform(-0.35, 0.35, (count, 2)) * size / focal  # the root is in the middle 70% of the frame
         moved = root_relative(true) + (np.column_stack([across, np.ones(count)]) * distance)[:, None]
         seen = {"pixels": project(moved, size, focal[..., None]), "layout": "h36m17", "image_size": size}
-        yield name, moved, seen | {"focal_px": focal[:, 0]}
-        yield f"{name}, no focal length", moved, seen
+        yield Case(name, moved, seen | {"focal_px": focal[:, 0]})
+        yield Case(f"{name}, no focal length", moved, seen)
 
-    noisy = data["keypoints_px"] + rng.normal(0, 5, (count, 17, 2))
-    yield "5 px of noise", true, known | {"pixels": noisy.copy()}
-    noisy[np.arange(count)[:, None], _LIMB_JOINTS[rng.random((count, 8)).argsort(axis=1)[:, :2]]] = np.nan
-    yield "5 px of noise, two limb joints missing", true, known | {"pixels": noisy}
+    noisy = exact + rng.normal(0, 5, exact.shape)
+    yield Case("5 px of noise", true, known | {"pixels": noisy.copy()})
+    two_each = _LIMB_JOINTS[rng.random((count, 8)).argsort(axis=1)[:, :2]]
+    noisy[np.arange(count)[:, None], two_each] = np.nan
+    yield Case("5 px of noise, two limb joints missing", true, known | {"pixels": noisy})
+    yield Case("waist up", true, known | {"pixels": _without(exact, _BELOW_THE_WAIST)})
+    yield Case("head, shoulders and elbows", true, known | {"pixels": _without(exact, _BELOW_THE_CHEST)}, _CHEST_UP)
 
 
 def hand_cases(data: dict, rng: np.random.Generator) -> Iterator[Case]:
     """Each hand from eight directions, drawn evenly, 0.3 to 1 m away."""
-    poses, sides = root_relative(data["positions_m"]).repeat(8, axis=0), data["side"].repeat(8)
+    poses = root_relative(data["positions_m"]).repeat(8, axis=0)
     count, size, focal = len(poses), (1280, 720), 900.0
     place = np.column_stack([rng.uniform(-0.25, 0.25, (count, 2)), np.ones(count)]) * rng.uniform(0.3, 1, (count, 1))
     true = poses @ any_rotation(count, rng) + place[:, None]
-    seen = {"pixels": project(true, size, focal), "layout": "hand21", "image_size": size, "side": sides}
-    yield "any direction", true, seen | {"focal_px": focal}
-    yield "any direction, no focal length", true, seen
+    exact = project(true, size, focal)
+    seen = {"pixels": exact, "layout": "hand21", "image_size": size, "side": data["side"].repeat(8)}
+    known = seen | {"focal_px": focal}
+    yield Case("any direction", true, known)
+    yield Case("any direction, no focal length", true, seen)
+    yield Case("3 px of noise", true, known | {"pixels": exact + rng.normal(0, 3, exact.shape)})
+    yield Case("two fingers hidden", true, known | {"pixels": _without(exact, _TWO_FINGERS)})
 
 
-def mpjpe_by_case(lifter: Lifter, path: Path) -> dict[str, float]:
+def clip_case(name: str, data: dict) -> Case:
+    """A detector's output on real video. Where several cameras filmed it, the truth is triangulated from them."""
+    arguments = {"pixels": data["keypoints_px"], "layout": str(data["layout"]), "scores": data["scores"]}
+    if "triangulated_m" not in data:
+        return Case(name, None, arguments | {"image_size": data["image_size"]})
+    camera = Camera.from_opencv(data["camera_matrix"], image_size=data["image_size"])
+    return Case(name, data["triangulated_m"], arguments | {"camera": camera})
+
+
+def score(lifter: Lifter, case: Case) -> Result:
     skeleton = lifter.frontend.skeleton
-    cases = (hand_cases if skeleton.is_hand else body_cases)(dict(np.load(path)), np.random.default_rng(0))
-    return {
-        name: float(joint_errors_mm(lifter.lift(**seen), People(name, positions_m=true).positions_for(skeleton)).mean())
-        for name, true, seen in cases
-    }
+    lifts = lifter.lift_in_full(**case.arguments, max_misfit=np.inf)
+    lifted = float(np.mean(lifts.misfit <= MAX_MISFIT))
+    if case.true is None or not lifts.valid.any():
+        return Result(lifted)
+    poses, seen = lifts.poses[lifts.valid], lifts.seen[lifts.valid]
+    true = People(case.name, positions_m=case.true[lifts.valid]).positions_for(skeleton)
+    scored = [skeleton.joint_names.index(name) for name in case.scored or skeleton.joint_names]
+    guessed = ~seen[:, [joint for joint, _ in skeleton.bones]]
+    lengths, true_lengths = (_bone_lengths(joints, skeleton)[guessed] for joints in (poses, true))
+    return Result(
+        lifted,
+        float(joint_errors_mm(poses[:, scored], true[:, scored]).mean()),
+        float(aligned_errors_mm(poses[:, scored], true[:, scored]).mean()),
+        float(lengths.sum() / true_lengths.sum()) if guessed.any() else np.nan,
+    )
+
+
+def results_by_case(lifter: Lifter, path: Path) -> dict[str, Result]:
+    data = dict(np.load(path))
+    if "positions_m" not in data:
+        return {path.stem: score(lifter, clip_case(path.stem, data))}
+    cases = hand_cases if lifter.frontend.skeleton.is_hand else body_cases
+    return {case.name: score(lifter, case) for case in cases(data, np.random.default_rng(0))}
+
+
+def depth_shift_mm(lifter: Lifter, data: dict) -> float:
+    """How far a joint's depth moves, on average, when every point gets 1 px of noise."""
+    rng = np.random.default_rng(0)
+    arguments = next(body_cases(data, rng)).arguments | {"max_misfit": np.inf}
+    nudged = arguments | {"pixels": arguments["pixels"] + rng.normal(0, 1, arguments["pixels"].shape)}
+    return 1000 * float(np.abs(lifter.lift(**nudged) - lifter.lift(**arguments))[..., 2].mean())
+
+
+def _without(pixels: np.ndarray, joints: list[int]) -> np.ndarray:
+    return np.where(np.isin(np.arange(pixels.shape[1]), joints)[:, None], np.nan, pixels)
+
+
+def _bone_lengths(poses: np.ndarray, skeleton: Skeleton) -> np.ndarray:
+    joints, parents = np.transpose(skeleton.bones)
+    return np.linalg.norm(poses[:, joints] - poses[:, parents], axis=2)
+
+
+def main(model: str, *files: str) -> None:
+    lifter = Lifter.load(model)
+    print("MPJPE mm  P-MPJPE mm  lifted  guessed bones")
+    for path in map(Path, files):
+        for name, (lifted, mpjpe_mm, p_mpjpe_mm, bones) in results_by_case(lifter, path).items():
+            print(f"{mpjpe_mm:8.1f}  {p_mpjpe_mm:10.1f}  {lifted:6.1%}  {bones:13.2f}  {name}".replace("nan", "  -"))
+        data = dict(np.load(path))
+        if {"keypoints_px", "positions_m"} <= set(data):
+            print(f"1 px of noise moves a joint's depth by {depth_shift_mm(lifter, data):.1f} mm")
 
 
 if __name__ == "__main__":
-    for case, mpjpe_mm in mpjpe_by_case(Lifter.load(sys.argv[1]), Path(sys.argv[2])).items():
-        print(f"{mpjpe_mm:5.1f} mm  {case}")
+    main(*sys.argv[1:])

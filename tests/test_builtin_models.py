@@ -4,24 +4,24 @@ import numpy as np
 import pytest
 from helpers import shared
 
-from benchmarks.accuracy import mpjpe_by_case
+from benchmarks.accuracy import results_by_case
 from graformer_deploy import Lifter
 from graformer_deploy.pose.skeleton import HAND21
 from graformer_deploy.pose.synthetic.hands import generate_hands
 
 
 def test_body(lifter):
-    mpjpe_mm = mpjpe_by_case(lifter, shared("data/body_val.npz"))
-    assert mpjpe_mm["as filmed"] <= 40
-    assert max(mpjpe_mm["1920x1080"], mpjpe_mm["portrait"]) <= 1.1 * mpjpe_mm["as filmed"]
+    results = results_by_case(lifter, shared("data/body_val.npz"))
+    assert results["as filmed"].mpjpe_mm <= 40
+    assert max(results["1920x1080"].mpjpe_mm, results["portrait"].mpjpe_mm) <= 1.1 * results["as filmed"].mpjpe_mm
 
 
 def test_body_small():
-    assert mpjpe_by_case(Lifter.load("body-small"), shared("data/body_val.npz"))["as filmed"] <= 48
+    assert results_by_case(Lifter.load("body-small"), shared("data/body_val.npz"))["as filmed"].mpjpe_mm <= 48
 
 
 def test_hand(hand_lifter):
-    assert mpjpe_by_case(hand_lifter, shared("data/hands.npz"))["any direction"] <= 20
+    assert results_by_case(hand_lifter, shared("data/hands.npz"))["any direction"].mpjpe_mm <= 20
 
 
 def test_generated_hands_are_the_size_of_real_ones():

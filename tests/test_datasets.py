@@ -13,11 +13,10 @@ from graformer_train import paper
 from graformer_train.datasets import read_dataset
 from graformer_train.evaluate import evaluate
 from graformer_train.paper import is_partial, paper_figures
-from typer.testing import CliRunner
+from helpers import gfdeploy, report
 
 from graformer_deploy import InputError
 from graformer_deploy.bundle.config import PRESETS, ModelConfig
-from graformer_deploy.cli import app
 from graformer_deploy.model.load import load_model
 from graformer_deploy.pose.skeleton import BODY16, H36M17, HAND21
 from graformer_deploy.pose.synthetic.bodies import generate_bodies
@@ -88,18 +87,18 @@ def test_human36m_is_scored_by_action(human36m):
 
 def test_the_papers_figure_stands_only_beside_its_whole_test_set(human36m, monkeypatch):
     arguments = ["eval", "--dataset", "h36m", "--data", str(human36m[0])]
-    part = CliRunner().invoke(app, arguments)
+    part = gfdeploy(*arguments)
     assert "not the paper's whole test set" in part.stderr
     assert "35.17" not in part.stdout
     assert [is_partial("h36m", 543_344), is_partial("3dhp", 2875), is_partial("3dhp", 2929)] == [False] * 3
     assert [is_partial("h36m", 300_000), is_partial("3dhp", 2500), is_partial("fhad", 50_000)] == [True] * 3
     monkeypatch.setitem(paper._TEST_POSES, "h36m", 200)
-    assert "mpjpe_mm 35.17" in CliRunner().invoke(app, arguments).stdout
+    assert "mpjpe_mm 35.17" in gfdeploy(*arguments).stdout
 
 
 def test_the_papers_recipe_runs_on_human36m(human36m, tmp_path):
-    arguments = f"train --recipe h36m-small --epochs 2 --device cpu --json --data {human36m[0]} --out {tmp_path}"
-    assert json.loads(CliRunner().invoke(app, arguments.split()).stdout)["log"][-1]["step"] == 2 * (500 // 64)
+    arguments = ["--recipe", "h36m-small", "--data", human36m[0], "--epochs", 2, "--out", tmp_path]
+    assert report("train", *arguments, "--device", "cpu")["log"][-1]["step"] == 2 * (500 // 64)
 
 
 def write_3dhp(directory, poses, misplaced=()):
@@ -137,16 +136,16 @@ def test_3dhp(tmp_path):
 def test_eval_counts_the_poses_that_it_drops(tmp_path):
     poses, path = synthetic_poses(BODY16, 40), tmp_path / "pairs.npz"
 
-    def run_without(count):
+    def run_without(count, status=0):
         pixels = poses.keypoints_px.copy()
         pixels[:count, 1:] = np.nan
         np.savez(path, keypoints_px=pixels, positions_m=poses.positions_m, image_size=[1000, 1000])
-        return CliRunner().invoke(app, ["eval", "body-small", "--data", str(path), "--json"])
+        return gfdeploy("eval", "body-small", "--data", path, "--json", status=status)
 
     done = run_without(7)
     assert "Left out 7 poses" in done.stderr
     assert (json.loads(done.stdout)["dropped"], json.loads(done.stdout)["results"][0]["poses"]) == (7, 33)
-    assert "only 2 of the 40 poses" in str(run_without(38).exception)
+    assert "only 2 of the 40 poses" in run_without(38, status=2).stderr
 
 
 def test_obman(tmp_path):

@@ -14,13 +14,11 @@ from graformer_train.losses import Objective
 from graformer_train.recipes import RECIPES, make_recipe
 from graformer_train.transfer import copy_weights
 from graformer_train.views import Batch
-from helpers import ROOT, SMALL, drift_mm
+from helpers import ROOT, SMALL, drift_mm, gfdeploy
 from PIL import Image
-from typer.testing import CliRunner
 
 from graformer_deploy import CheckError, InputError, Lifter, UnavailableError, compile
 from graformer_deploy.bundle.directory import read_bundle
-from graformer_deploy.cli import app
 from graformer_deploy.formats.bvh_reader import read_bvh
 from graformer_deploy.model.fold import fold
 from graformer_deploy.model.load import load_model
@@ -33,10 +31,6 @@ from graformer_deploy.pose.synthetic.scenes import project, synthetic_poses
 from graformer_deploy.reports.plot import save_figure
 
 TINY = {"model.blocks": 1, "model.width": 32, "dataset": "npz", "batch_size": 32, "save_steps": 20}
-
-
-def command(*arguments):
-    return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
 
 
 def flags(changes):
@@ -92,12 +86,12 @@ def test_an_interrupted_run_resumes_exactly(recipe, data, request, tmp_path):
         run(recipe, data, tmp_path / "cut", steps=40, options={"on_step": interrupt})
     (tmp_path / "cut" / "last.safetensors").unlink()  # as if it had stopped in the middle of a save
     arguments = ["train", "--recipe", recipe, "--data", data, "--device", "cpu", "--steps", 40, *flags(TINY)]
-    resumed = command(*arguments, "--out", tmp_path / "cut", "--json")
+    resumed = gfdeploy(*arguments, "--out", tmp_path / "cut", "--json")
     assert [record["loss"] for record in json.loads(resumed.stdout)["log"]] == [record.loss for record in whole]
     for name in ("best.safetensors", "last.safetensors"):
         assert (tmp_path / "cut" / name).read_bytes() == (tmp_path / "whole" / name).read_bytes()
     assert "nothing was trained" not in resumed.stderr
-    assert "nothing was trained" in command(*arguments, "--out", tmp_path / "cut").stderr
+    assert "nothing was trained" in gfdeploy(*arguments, "--out", tmp_path / "cut").stderr
 
 
 def test_another_run_is_not_overwritten_or_passed_off_as_this_one(pairs, tmp_path):
@@ -150,7 +144,7 @@ def test_fine_tuning_starts_from_the_checkpoint(pairs, tmp_path):
 
 def test_fine_tuning_keeps_the_start_until_it_is_beaten(motion, pairs, tmp_path):
     arguments = ["--init", "body-small", "--data", motion, "--val", pairs, "--batch-size", 16, "--steps", 4]
-    done = command("train", *arguments, "--learning-rate", 0.05, "--device", "cpu", "--out", tmp_path)
+    done = gfdeploy("train", *arguments, "--learning-rate", 0.05, "--device", "cpu", "--out", tmp_path)
     assert "did not beat the starting model" in done.stdout
     start, best, last = (
         load_model(model).network.input.weight
@@ -187,7 +181,7 @@ def test_own_skeleton_from_bvh_to_lift(tmp_path):
     (tmp_path / "capture").mkdir()
     (tmp_path / "capture" / "take.bvh").write_text(bvh_text(exercises(300)))
     recipe = ["--config", ROOT / "examples" / "body_with_feet.toml", "--init", "body-small", "--batch-size", 32]
-    command("train", *recipe, "--data", tmp_path / "capture", "--steps", 150, "--device", "cpu", "--out", tmp_path)
+    gfdeploy("train", *recipe, "--data", tmp_path / "capture", "--steps", 150, "--device", "cpu", "--out", tmp_path)
     model = tmp_path / "best.safetensors"
     bundle = compile(model, out=tmp_path / "bundle", targets=["fused-cpu", "fused"])
     verified = {artifact.target for artifact in read_bundle(bundle).manifest.artifacts}
@@ -311,5 +305,5 @@ def test_plots(pairs, tmp_path):
     np.testing.assert_array_equal(figures.basis(checkpoint.network).axes[0].images[0].get_array(), np.eye(16))
     assert figures.curves(tmp_path).axes[0].lines[0].get_xdata().tolist() == [20, 40]
     save_figure(figures.predictions(checkpoint, "npz", pairs), tmp_path / "predictions.png")
-    command("plot", "curves", tmp_path, "--out", tmp_path / "curves.png")
+    gfdeploy("plot", "curves", tmp_path, "--out", tmp_path / "curves.png")
     assert [Image.open(tmp_path / name).width for name in ("predictions.png", "curves.png")] == [1200, 900]

@@ -19,6 +19,7 @@ from graformer_deploy.pose.skeleton import Skeleton
 from graformer_deploy.system.files import write_whole
 
 FORMAT_VERSION = 1
+MAX_BYTES = 2**31
 _METADATA_KEY = "graformer"
 
 
@@ -53,16 +54,25 @@ def network_in(bundle: Bundle) -> GraFormer:
     return build_network(bundle.manifest.config, bundle.manifest.skeleton, weights, Path(CHECKPOINT))
 
 
+def read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, str]]:
+    """A safetensors file's tensors and metadata. The library's own reader cannot open a name that is not UTF-8."""
+    content = path.read_bytes()
+    tensors = safetensors.torch.load(content)  # which checks the header: its length in 8 bytes, and then JSON
+    header = content[8 : 8 + int.from_bytes(content[:8], "little")]
+    return tensors, msgspec.json.decode(header).get("__metadata__") or {}
+
+
 def read_checkpoint(path: Path) -> Checkpoint:
+    if (size := path.stat().st_size) > MAX_BYTES:
+        raise InputError(f"{path} is {size:,} bytes, and no GraFormer checkpoint is over {MAX_BYTES:,}")
     try:
-        with safetensors.safe_open(path, "pt") as file:
-            text = (file.metadata() or {}).get(_METADATA_KEY)
-            if text is None:
-                raise InputError(f"{path} is a safetensors file of another program; expected a GraFormer checkpoint")
-            if (version := msgspec.json.decode(text, type=Version).format_version) > FORMAT_VERSION:
-                raise InputError(f"{path} has format version {version}; this gfdeploy reads up to {FORMAT_VERSION}")
-            header = msgspec.json.decode(text, type=_Header)
-            weights = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118 (not iterable)
+        weights, metadata = read_tensors(path)
+        text = metadata.get(_METADATA_KEY)
+        if text is None:
+            raise InputError(f"{path} is a safetensors file of another program; expected a GraFormer checkpoint")
+        if (version := msgspec.json.decode(text, type=Version).format_version) > FORMAT_VERSION:
+            raise InputError(f"{path} has format version {version}; this gfdeploy reads up to {FORMAT_VERSION}")
+        header = msgspec.json.decode(text, type=_Header)
     except (safetensors.SafetensorError, msgspec.DecodeError) as error:
         raise InputError(f"{path} is truncated or is not a checkpoint: {first_line(error)}") from None
     return Checkpoint(build_network(header.config, header.skeleton, weights, path), header.normalisation)

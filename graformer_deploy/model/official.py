@@ -12,13 +12,12 @@ from torch import Tensor
 
 from graformer_deploy.bundle.config import PRESETS, ModelConfig
 from graformer_deploy.errors import InputError, first_line
-from graformer_deploy.model.checkpoint import Checkpoint, build_network
+from graformer_deploy.model.checkpoint import MAX_BYTES, Checkpoint, build_network
 from graformer_deploy.model.network import GraFormer
 from graformer_deploy.model.options import ImportOptions
 from graformer_deploy.pose.geometry import Normalisation
 from graformer_deploy.pose.skeleton import Skeleton, parse_skeleton, skeleton_with
 
-MAX_BYTES = 2**31
 # A person about 5 m from cameras like Human3.6M's, in whole-image coordinates.
 _H36M_RADIUS, _H36M_CENTRE = 0.2, (0.0, -0.05)
 _UNUSED_PREFIX = "temb."  # DiffPose's GraFormer stores a time embedding that it never runs

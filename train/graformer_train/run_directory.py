@@ -9,7 +9,7 @@ import safetensors.torch
 from filelock import FileLock, Timeout
 
 from graformer_deploy.errors import InputError, first_line
-from graformer_deploy.model.checkpoint import Checkpoint, save_checkpoint
+from graformer_deploy.model.checkpoint import Checkpoint, read_tensors, save_checkpoint
 from graformer_deploy.system.files import write_whole
 from graformer_train.optimise import Optimiser
 
@@ -60,9 +60,7 @@ class RunDirectory(ExitStack):
                 raise InputError(f"{self._path} holds checkpoints but no {STATE} to resume from; choose another --out")
             return []
         try:
-            with safetensors.safe_open(state, "pt") as file:
-                metadata = file.metadata() or {}
-            tensors = safetensors.torch.load_file(state)
+            tensors, metadata = read_tensors(state)
         except safetensors.SafetensorError as error:
             raise InputError(f"{state} is damaged: {first_line(error)}; start from {LAST} with --init") from None
         if metadata.get("identity") != self._identity:

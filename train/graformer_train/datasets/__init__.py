@@ -45,9 +45,8 @@ def read_dataset(name: str, path: Path | None, split: Split, skeleton: Skeleton,
         raise InputError(f"the {name} data set needs its {'file' if name == 'npz' else 'directory'}; add --data PATH")
     if name == "npz":
         if path.is_dir() and not is_bvh(path):
-            raise InputError(
-                f"{path} is a directory with no BVH files; name the data set in it with --dataset {'|'.join(_READERS)}"
-            )
+            names = "|".join(_READERS)
+            raise InputError(f"{path} is a directory with no BVH files; name the data set in it with --dataset {names}")
         return read_poses(path, skeleton, hints)
     with reading(path):
         poses = _READERS[name](path, split)
