@@ -8,11 +8,10 @@ from functools import partial
 import numpy as np
 from torch import Tensor, nn
 
+from graformer_deploy.kernels.cpu.plan import eight_bits_for, scales_of_rows
 from graformer_deploy.model.folded import FoldedGraFormer
 
 LEVELS = 127
-UNSIGNED_LEVELS = 255
-_LEAST_RANGE = 1e-20  # a row of zeros stays zeros
 
 
 @dataclass(frozen=True)
@@ -31,8 +30,7 @@ class RunTimeScales:
     """The fused CPU kernel's arithmetic: each joint's row is scaled by its own largest magnitude, so nothing clips."""
 
     def __call__(self, name: str, x: Tensor) -> Tensor:
-        levels = UNSIGNED_LEVELS if name.endswith(".down") else LEVELS  # `down` reads a ReLU's result
-        scale = x.abs().amax(dim=1, keepdim=True).clamp_(min=_LEAST_RANGE) / levels
+        scale = scales_of_rows(x, eight_bits_for(name))
         return (x / scale).round_().mul_(scale)
 
 

@@ -26,7 +26,7 @@ class Plan:
     def arithmetic_of(self, product: str) -> Arithmetic:
         if product in _FOLDED_INTO_EMBEDDING:
             return Float32()
-        return Int8(never_negative=product.endswith(".down")) if product in self.int8_scales else self.arithmetic
+        return eight_bits_for(product) if product in self.int8_scales else self.arithmetic
 
     @property
     def description(self) -> str:
@@ -46,8 +46,18 @@ class Plan:
         return model.run(inputs)
 
 
+def eight_bits_for(product: str) -> Int8:
+    """The 8-bit arithmetic of the product with this name. A feed-forward's `down` reads a ReLU's result."""
+    return Int8(never_negative=product.endswith(".down"))
+
+
+def scales_of_rows(x: Tensor, arithmetic: Scaled) -> Tensor:
+    """The value that 1 stands for in each row of a product's input, as the kernel finds it."""
+    return x.abs().amax(dim=1, keepdim=True).clamp_(min=SMALLEST_PEAK) / arithmetic.input_levels(x.shape[1])
+
+
 def _rounded_product(product: Product, arithmetic: Scaled, weight_scales: Tensor, x: Tensor) -> Tensor:
-    row_scales = x.abs().amax(dim=1, keepdim=True).clamp(min=SMALLEST_PEAK) / arithmetic.input_levels(x.shape[1])
+    row_scales = scales_of_rows(x, arithmetic)
     if arithmetic.run is None:
         sums = (x / row_scales).round() @ product.weight
     else:
