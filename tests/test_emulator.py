@@ -6,7 +6,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 from emulator.device import GpuArray, download, launch
-from emulator.fixtures import emulated, gpu  # noqa: F401
 
 from graformer_deploy import UnavailableError
 from graformer_deploy.runtime.cuda.driver import api, checked, current_gpu

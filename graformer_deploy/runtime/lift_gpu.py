@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from graformer_deploy.bundle.directory import Bundle
-from graformer_deploy.bundle.gpu_kernel import LIFT_STEPS, TABLE
+from graformer_deploy.bundle.gpu_kernel import LIFT_STEPS, TABLE, WARP
 from graformer_deploy.errors import InputError, UnavailableError
 from graformer_deploy.pose.geometry import MAX_MISFIT
 from graformer_deploy.runtime.cuda.arrays import BOOL, Borrowed, on_gpu
@@ -77,13 +77,17 @@ class GpuLift:
     def __init__(self, bundle: Bundle, runner: GpuRunner) -> None:
         self._frontend, self._runner = bundle.frontend, runner
         self._joints = self._frontend.skeleton.joints
-        # The front end keeps one object for each layout's table, so that object can name the table's copy.
-        tables = [self._frontend.table(name) for name in self._frontend.layouts]
-        first = runner.gpu.upload(self, b"".join(map(table_bytes, tables)))
-        self._table_addresses = {id(table): first + n * TABLE.itemsize for n, table in enumerate(tables)}
         self._fused = runner.launcher if isinstance(runner.launcher, FusedLauncher) else None
-        needs_steps = self._fused is None and LIFT_STEPS in bundle.files
-        self._steps = LiftSteps(bundle.files[LIFT_STEPS]) if needs_steps else None
+        self._steps: LiftSteps | None = None
+        self._why_not = None
+        if max(self._joints, self._frontend.table_rows) > WARP:
+            self._why_not = f"lift on GPU arrays holds up to {WARP} joints; give it arrays on the host"
+        elif self._fused is None and LIFT_STEPS not in bundle.files:
+            self._why_not = "this bundle cannot lift GPU arrays; compile it again with --target fused or tensorrt"
+        else:
+            self._table_addresses = self._upload_tables()
+            if self._fused is None:
+                self._steps = LiftSteps(bundle.files[LIFT_STEPS])
 
     def lift(
         self,
@@ -105,8 +109,8 @@ class GpuLift:
             out: A contiguous GPU array (B, J, 3) for the poses.
             stream: A CUDA stream to queue the work on. With None, the result is complete on return.
         """
-        if self._fused is None and self._steps is None:
-            raise UnavailableError("this bundle cannot lift GPU arrays; compile it again with --target tensorrt")
+        if self._why_not:
+            raise UnavailableError(self._why_not)
         runner = self._runner
         with runner.gpu:
             call = DeviceCall(pixels, stream, runner.stream)
@@ -119,6 +123,12 @@ class GpuLift:
                 self._enqueue(_row_address(people.pixels, start), poses, batch, call.stream, people.arguments(start))
             call.finish()
         return out
+
+    def _upload_tables(self) -> dict[int, int]:
+        """The address of each layout's table, by the identity of the one object that the front end keeps for it."""
+        tables = [self._frontend.table(name) for name in self._frontend.layouts]
+        first = self._runner.gpu.upload(self, b"".join(map(table_bytes, tables)))
+        return {id(table): first + n * TABLE.itemsize for n, table in enumerate(tables)}
 
     def _people(
         self,

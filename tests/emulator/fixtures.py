@@ -33,6 +33,7 @@ class GpuModel:
 MODELS = {
     "t4": GpuModel(75),
     "orin": GpuModel(87, integrated=True, driver_version=12060),
+    "rtx3060": GpuModel(86, driver_version=12060),
     "rtx4090": GpuModel(89),
     "h100": GpuModel(90),
     "rtx5090": GpuModel(120),

@@ -1,0 +1,49 @@
+"""`lift` on TensorRT: the lift graph as an engine, and the two kernels with which `Lifter` lifts GPU arrays."""
+
+import numpy as np
+
+from graformer_deploy.bundle.directory import Bundle
+from graformer_deploy.bundle.manifest import Artifact, gpu_precisions
+from graformer_deploy.errors import UnavailableError
+from graformer_deploy.export import lift_onnx
+from graformer_deploy.export.fused import write_lift_steps
+from graformer_deploy.export.job import Job
+from graformer_deploy.export.lift_graph import OUTPUTS, graph_errors_mm, graph_layout
+from graformer_deploy.runtime.cuda.arrays import DeviceArray
+from graformer_deploy.runtime.cuda.driver import find_gpu
+from graformer_deploy.runtime.engine_builder import build_engine, load_tensorrt
+from graformer_deploy.runtime.tensorrt import Engine
+
+
+def write(job: Job) -> list[Artifact]:
+    write_lift_steps(job)
+    # The engine is for other programs, such as DeepStream. A cached bundle has no lift graph to make it from.
+    precisions = [precision for precision in gpu_precisions(job.precision) if _graph_name(precision) in job.files]
+    if not precisions:
+        return []
+    precision = job.precision if job.precision in precisions else precisions[0]
+    library, name = load_tensorrt(), f"lift.{precision}.engine"
+    job.files[name] = build_engine(job.files[_graph_name(precision)], job.max_batch)
+    layout = graph_layout(job.frontend, job.layout)
+    return [Artifact("tensorrt", None, precision, name, library.version, library.platform, layout=layout)]
+
+
+def measure(bundle: Bundle, artifact: Artifact) -> tuple[np.ndarray, bool]:
+    """With no GPU, the graph that the engine was built from stands in for it."""
+    if find_gpu() is None:
+        (graph,) = (other for other in bundle.manifest.lift_artifacts if other.file == _graph_name(artifact.precision))
+        return lift_onnx.measure(bundle, graph)[0], False
+    if artifact.built_for != (here := load_tensorrt().platform):
+        raise UnavailableError(f"it is for {artifact.built_for}, not {here}")
+    engine, joints = Engine(bundle.files[artifact.file]), bundle.manifest.skeleton.joints
+
+    def run(inputs: dict[str, np.ndarray]) -> list[np.ndarray]:
+        count = len(inputs["points"])
+        poses, valid = DeviceArray((count, joints, 3)), DeviceArray((count,), bool)
+        return engine.run_once(inputs, dict(zip(OUTPUTS, (poses, valid), strict=True)))
+
+    return graph_errors_mm(bundle, artifact, run, most_people=bundle.manifest.max_batch), True
+
+
+def _graph_name(precision: str) -> str:
+    return f"lift.{precision}.onnx"
