@@ -201,7 +201,7 @@ def _lift_layout(frontend: Frontend, options: Options) -> str | None:
 def _empty_manifest(name: str, checkpoint: Checkpoint, job: Job) -> Manifest:
     skeleton = job.frontend.skeleton
     return Manifest(
-        FORMAT_VERSION,
+        format_version=FORMAT_VERSION,
         model=name,
         config=job.config,
         skeleton=skeleton,

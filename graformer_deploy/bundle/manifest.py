@@ -51,11 +51,14 @@ class Artifact(Struct, frozen=True):
     """The mean drift on the probe poses above which it is refused."""
 
 
-class Version(Struct, frozen=True):
+class Version(Struct):
+    """All that is read of a file before its version is known."""
+
     format_version: int
 
 
-class Manifest(Version, frozen=True, kw_only=True):
+class Manifest(Struct, frozen=True, kw_only=True):
+    format_version: int
     model: str
     config: ModelConfig
     skeleton: Skeleton
