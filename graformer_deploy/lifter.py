@@ -27,6 +27,7 @@ from graformer_deploy.runtime.runner import describe, open_checked, runnable_art
 _log = logging.getLogger(__name__)
 
 _ROWS_AT_ONCE = 16_384  # keeps the memory for temporaries flat
+_NUMBER_OR_NONE = (int, float, np.number, type(None))
 
 
 class Lifter:
@@ -114,9 +115,10 @@ class Lifter:
             max_misfit: How far a pose may miss the person's joints, as a share of their size.
         """
         batch = self._batch(pixels, layout, image_size, scores, focal_px, side, min_score, camera)
-        if not (0 < len(batch.pixels) <= _ROWS_AT_ONCE and max_misfit > 0):
+        if not 0 < len(batch.pixels) <= _ROWS_AT_ONCE:
             return self._lift(batch, max_misfit).poses
-        poses = self._steps.poses(batch, self.runner.run, max_misfit)  # a live loop need not pay for the rest
+        # A live loop need not pay for the other results.
+        poses = self._steps.poses(batch, self.runner.run, _checked_misfit(max_misfit))
         if math.isnan(poses[0, 0, 0]) and np.isnan(poses[:, 0, 0]).all():
             refuse_fractions(batch)
         return poses
@@ -144,6 +146,19 @@ class Lifter:
             raise InputError(f"{people.name} holds no 2D points (keypoints_px)")
         arguments = (people.keypoints_px, people.layout, people.scores, people.camera, people.side, min_score)
         return self._lift(self.frontend.batch(*arguments), max_misfit)
+
+    def lift_graph_inputs(
+        self, points: ArrayLike, camera: ArrayLike, left: ArrayLike | None = None, layout: str | None = None
+    ) -> Lifts:
+        """What the lift graph gives for its own inputs. As there, a bad value spoils only its own person.
+
+        Args:
+            points: (B, K, 3), as x, y and score.
+            camera: (B, 9), as `Camera.vector` gives them, or zeros for no camera.
+            left: (B,), for hands.
+            layout: The order of the K points.
+        """
+        return self._lift_rows(self.frontend.graph_batch(points, camera, left, layout), MAX_MISFIT)
 
     def locate(
         self,
@@ -186,20 +201,21 @@ class Lifter:
         )
 
     def _lift(self, batch: Batch, max_misfit: float) -> Lifts:
-        if not max_misfit > 0:
-            raise InputError(f"max_misfit is {max_misfit}; expected a positive share, such as {MAX_MISFIT}")
+        lifts = self._lift_rows(batch, _checked_misfit(max_misfit))
+        if not lifts.valid.any():
+            refuse_fractions(batch)
+        return lifts
+
+    def _lift_rows(self, batch: Batch, max_misfit: float) -> Lifts:
         count = len(batch.pixels)
         if 0 < count <= _ROWS_AT_ONCE:
-            lifts = self._steps.lift(batch, self.runner.run, max_misfit)
-        else:
-            lifts = Lifts.empty(count, len(self.joint_names))
-            for start in range(0, count, _ROWS_AT_ONCE):
-                rows = slice(start, start + _ROWS_AT_ONCE)
-                parts = self._steps.lift(batch.rows(rows), self.runner.run, max_misfit)
-                for whole, part in zip(lifts, parts, strict=True):
-                    whole[rows] = part
-        if count and not lifts.valid.any():
-            refuse_fractions(batch)
+            return self._steps.lift(batch, self.runner.run, max_misfit)
+        lifts = Lifts.empty(count, len(self.joint_names))
+        for start in range(0, count, _ROWS_AT_ONCE):
+            rows = slice(start, start + _ROWS_AT_ONCE)
+            parts = self._steps.lift(batch.rows(rows), self.runner.run, max_misfit)
+            for whole, part in zip(lifts, parts, strict=True):
+                whole[rows] = part
         return lifts
 
     def _on_device(self, method: str) -> Any:
@@ -213,15 +229,19 @@ def _chosen_camera(camera: Camera | None, image_size: Any, focal_px: Any) -> Cam
         return camera
     if camera is not None:
         raise InputError("camera= takes the place of image_size and focal_px; give one or the other")
-    if isinstance(image_size, np.ndarray | list) and np.ndim(image_size) == 1:
-        image_size = tuple(image_size)
-    try:
-        return _remembered_camera(image_size, focal_px)
-    except TypeError:  # arrays, with a row for each person, are no keys
-        return Camera.of(image_size, focal_px)
+    match image_size.tolist() if isinstance(image_size, np.ndarray) and image_size.ndim == 1 else image_size:
+        case [int() | float() as width, int() | float() as height] if isinstance(focal_px, _NUMBER_OR_NONE):
+            return _remembered_camera((width, height), focal_px)
+    return Camera.of(image_size, focal_px)
 
 
 _remembered_camera = lru_cache(maxsize=64)(Camera.of)  # checking a camera takes longer than lifting a person
+
+
+def _checked_misfit(max_misfit: float) -> float:
+    if not (isinstance(max_misfit, int | float | np.number) and max_misfit > 0):
+        raise InputError(f"max_misfit is {max_misfit!r}; expected a positive share, such as {MAX_MISFIT}")
+    return float(max_misfit)
 
 
 def _refuse_out(out: Any) -> None:
@@ -239,14 +259,12 @@ def _check_normalised(inputs: np.ndarray) -> None:
 
 
 def _only_for(backend: str, bundle: Bundle) -> Bundle:
-    """The bundle without the checkpoint and other backends' networks, which are most of its size."""
+    """The bundle without the checkpoint, the lift graphs and other backends' networks, which are most of its size."""
     row = BACKENDS[backend]
     targets = {row.target, GRAPHS} if row.builds_on_loading else {row.target}
-    others = [artifact for artifact in bundle.manifest.artifacts if artifact.target not in targets]
-    others += [
-        artifact for artifact in bundle.manifest.lift_artifacts if artifact.target not in targets and not artifact.code
-    ]
-    unneeded = {CHECKPOINT, *(artifact.file for artifact in others)}
+    networks = [artifact.file for artifact in bundle.manifest.artifacts if artifact.target not in targets]
+    lift_graphs = [artifact.file for artifact in bundle.manifest.lift_artifacts if artifact.layout]
+    unneeded = {CHECKPOINT, *networks, *lift_graphs}
     return Bundle(bundle.manifest, {name: content for name, content in bundle.files.items() if name not in unneeded})
 
 

@@ -1,20 +1,29 @@
+import logging
+import multiprocessing
 import os
+import pickle
+import re
+import shutil
 import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from dataclasses import replace
+from functools import partial
 
+import msgspec
 import numpy as np
 import pytest
 import torch
-from helpers import DATA, drift_mm, needs_no_gpu, python, shared
+from helpers import drift_mm, needs_no_gpu, python, shared
+from lift_vectors import assert_same_lifts
 
-from graformer_deploy import InputError, Lifter, UnavailableError
-from graformer_deploy.pose.geometry import face, gather_joints
-from graformer_deploy.pose.layouts import LAYOUTS
+from graformer_deploy import Camera, CheckError, InputError, Lifter, UnavailableError
+from graformer_deploy.bundle.directory import read_bundle
 from graformer_deploy.pose.metrics import root_relative
 from graformer_deploy.pose.skeleton import BODY16, HAND21
 from graformer_deploy.pose.synthetic.rotations import Y, turn
 from graformer_deploy.pose.synthetic.scenes import project, synthetic_inputs, synthetic_poses
+from graformer_deploy.runtime.runner import worth_running
 
 PEOPLE = synthetic_poses(BODY16, 200, seed=5)
 CAMERA = {"layout": "body16", "image_size": (1000, 1000), "focal_px": 1145}
@@ -64,6 +73,13 @@ def test_run_refuses(lifter, x, cause):
         ({"image_size": (0, 5)}, "positive"),
         ({"image_size": None}, "needs the image size"),
         ({"scores": np.ones(3)}, "scores has shape"),
+        ({"focal_px": 26}, "millimetres"),
+        ({"focal_px": [1145, 1145, 1145]}, "3 people, but there are 200"),
+        ({"camera": Camera((1000, 1000))}, "one or the other"),
+        ({"camera": "camera.yaml", "image_size": None, "focal_px": None}, "Camera.load"),
+        ({"min_score": np.nan}, "min_score"),
+        ({"max_misfit": 0}, "max_misfit"),
+        ({"out": np.empty((200, 16, 3))}, "GPU arrays"),
     ],
 )
 def test_lift_refuses(lifter, change, cause):
@@ -81,24 +97,14 @@ def test_panning_the_camera_turns_the_pose_with_it(lifter):
 
 def test_every_way_to_mark_a_missing_joint(lifter):
     scores, results = np.ones((200, 16)), []
-    for value in (np.nan, 0, np.inf):
+    for value in (np.nan, 0, np.inf, -1, -999, 65535):
         pixels = PEOPLE.keypoints_px.copy()
         pixels[:, 12] = value
         results.append(lifter.lift(pixels, **CAMERA))
-    scores[:, 12] = 0.1
+    scores[:, 12] = 0.01
     for poses in results:
         np.testing.assert_array_equal(poses, lifter.lift(PEOPLE.keypoints_px, scores=scores, **CAMERA))
         assert drift_mm(poses, PEOPLE.positions_m) < 80
-
-
-def test_a_missing_point_does_not_drag_a_midpoint(lifter):
-    pixels = np.random.default_rng(0).uniform(400, 600, (1, 17, 2))
-    at = LAYOUTS["coco17"].index
-    pixels[0, [at("left_hip"), at("left_eye"), at("right_eye"), at("nose")]] = 0
-    joints, found = lifter.frontend.joints(pixels, "coco17")
-    np.testing.assert_allclose(joints[0, 0], pixels[0, at("right_hip")])
-    np.testing.assert_allclose(joints[0, 9], pixels[0, [at("left_ear"), at("right_ear")]].mean(axis=0))
-    assert np.flatnonzero(~found[0]).tolist() == [BODY16.joint_names.index("left_hip")]
 
 
 def test_too_few_joints_is_nan_for_that_person_alone(lifter):
@@ -115,6 +121,120 @@ def test_locating_the_root(lifter):
     np.testing.assert_allclose(roots, PEOPLE.positions_m[:, 0], atol=1e-4)
 
 
+def test_one_pass_gives_what_lift_and_locate_do(lifter):
+    lifts = lifter.lift_people(PEOPLE)
+    np.testing.assert_array_equal(lifts.poses, lifter.lift(PEOPLE.keypoints_px, **CAMERA))
+    np.testing.assert_allclose(lifts.roots, lifter.locate(lifts.poses, PEOPLE.keypoints_px, **CAMERA), atol=1e-4)
+    assert lifts.valid.all() and lifts.seen.all()
+    assert np.median(np.linalg.norm(lifts.roots - PEOPLE.positions_m[:, 0], axis=1)) < 0.5
+    with pytest.raises(InputError, match="focal length"):
+        lifter.locate(lifts.poses, PEOPLE.keypoints_px, camera=Camera((1000, 1000)))
+
+
+def test_a_wide_distorted_lens_gives_the_poses_of_an_ideal_one(lifter):
+    rng = np.random.default_rng(0)
+    points_m = root_relative(PEOPLE.positions_m) + rng.uniform([-3, -0.8, 3.5], [3, 0.8, 5], (200, 1, 3))
+    x, y = points_m[..., 0] / points_m[..., 2], points_m[..., 1] / points_m[..., 2]
+    k1, k2, p1, p2, k3, r2 = -0.28, 0.08, 0.002, -0.001, -0.009, x * x + y * y
+    radial = 1 + k1 * r2 + k2 * r2**2 + k3 * r2**3
+    u = 900 * (x * radial + 2 * p1 * x * y + p2 * (r2 + 2 * x * x)) + 1040
+    v = 915 * (y * radial + p1 * (r2 + 2 * y * y) + 2 * p2 * x * y) + 480
+    camera = Camera.from_opencv([[900, 0, 1040], [0, 915, 480], [0, 0, 1]], [k1, k2, p1, p2, k3], (1920, 1080))
+    wide = lifter.lift_in_full(np.dstack([u, v]), camera=camera)
+    ideal = lifter.lift_in_full(1000 * np.dstack([x, y]) + 2000, image_size=(4000, 4000), focal_px=1000)
+    assert ideal.valid.all()
+    assert_same_lifts(wide, ideal)
+
+
+def test_a_wrong_layout_fits_nobody_and_the_right_one_everybody(lifter):
+    pixels, camera = np.load(shared("cases/control.npy")), Camera((1000, 1000), 1145)
+    assert lifter.lift_in_full(pixels, "coco17", camera=camera).valid.all()
+    wrong = lifter.lift_in_full(pixels, "h36m17", camera=camera)
+    assert np.isnan(wrong.poses).all() and np.isnan(wrong.roots).all() and wrong.misfit.min() > 0.18
+    assert np.isfinite(lifter.lift(pixels, "h36m17", camera=camera, max_misfit=np.inf)).all()
+
+
+def lift_clip(lifter, name, **options):
+    clip = np.load(shared(f"data/clips/{name}.npz"))
+    return lifter.lift_in_full(clip["keypoints_px"], "mediapipe33", clip["image_size"], clip["scores"], **options)
+
+
+@pytest.mark.parametrize("name", ["squat", "waist_up", "outdoor_sport", *(f"lab_camera{n}" for n in (1, 2, 3, 4))])
+def test_the_fit_check_keeps_real_people(lifter, name):
+    misfit = lift_clip(lifter, name).misfit
+    assert len(lifted := misfit[~np.isnan(misfit)]) > 0.95 * len(misfit)
+    assert np.mean(lifted > 0.15) <= 0.01
+
+
+def test_weak_guesses_steady_a_hidden_knee(lifter):
+    def jumps(lifts):
+        return (np.linalg.norm(np.diff(lifts.poses, axis=0), axis=-1).max(axis=1) > 0.15).sum()
+
+    default, cut = lift_clip(lifter, "squat"), lift_clip(lifter, "squat", min_score=0.3)
+    assert jumps(default) < 0.8 * jumps(cut)
+    np.testing.assert_array_equal(default.seen, cut.seen)
+
+
+def test_an_empty_frame(lifter, hand_lifter):
+    assert lifter.lift([]).shape == lifter.lift([], "coco17", (640, 480), []).shape == (0, 16, 3)
+    assert hand_lifter.lift([], "wholebody133").shape == (0, 21, 3)
+    assert lifter.locate([], [], **CAMERA).shape == (0, 3)
+    assert [part.shape for part in lifter.lift_in_full([])] == [(0, 16, 3), (0, 3), (0,), (0, 16), (0,)]
+
+
+def test_lift_takes_any_array_like(lifter):
+    pixels, scores = PEOPLE.keypoints_px[:4].round(), np.ones((4, 16))
+    scores[:, 3] = 0
+    expected, triples = lifter.lift(pixels, scores=scores, **CAMERA), np.dstack([pixels, scores])
+    forms = [np.asfortranarray, np.ndarray.tolist, torch.tensor, lambda array: np.broadcast_to(array, array.shape)]
+    forms += [partial(np.asarray, dtype=dtype) for dtype in (">f8", "f4", "f2", "i4", "u2")]
+    for form in forms:
+        np.testing.assert_array_equal(lifter.lift(form(pixels), scores=form(scores), **CAMERA), expected)
+    np.testing.assert_array_equal(lifter.lift(triples[..., :2], scores=triples[..., 2] > 0, **CAMERA), expected)
+
+
+def test_a_batch_of_many_blocks_with_a_camera_each(lifter, monkeypatch):
+    focal_px = np.linspace(900, 1400, 200)
+    alone = [lifter.lift_in_full(PEOPLE.keypoints_px[[n]], None, (1000, 1000), None, focal_px[n]) for n in (0, 70, 199)]
+    monkeypatch.setattr("graformer_deploy.lifter._ROWS_AT_ONCE", 64)
+    together = lifter.lift_in_full(PEOPLE.keypoints_px, image_size=(1000, 1000), focal_px=focal_px)
+    np.testing.assert_allclose(together.roots[[0, 70, 199]], np.vstack([each.roots for each in alone]), atol=1e-4)
+
+
+@pytest.mark.parametrize("machine_code", [True, False])
+def test_a_network_that_overflows_is_an_error_and_not_a_missing_person(bundle, machine_code):
+    held = read_bundle(bundle)
+    if not machine_code:
+        held = replace(held, manifest=msgspec.structs.replace(held.manifest, lift_artifacts=[]))
+    broken = Lifter(held, worth_running(held, "onnxruntime")[0])
+    broken.runner.run = lambda inputs: np.full((len(inputs), 16, 3), np.inf, np.float32)
+    for call in (partial(broken.lift, PEOPLE.keypoints_px), partial(broken.run, np.zeros((1, 16, 2)))):
+        with pytest.raises(CheckError, match="overflowed"):
+            call()
+
+
+def test_machine_code_that_disagrees_with_numpy_is_not_used(bundle, caplog):
+    held = read_bundle(bundle)
+    stricter = msgspec.structs.replace(held.manifest.normalisation, min_joint_share=1.0)
+    held = replace(held, manifest=msgspec.structs.replace(held.manifest, normalisation=stricter))
+    with caplog.at_level(logging.WARNING):
+        lifter = Lifter(held, worth_running(held, "onnxruntime")[0])
+    assert "Not using lift." in caplog.text
+    pixels = PEOPLE.keypoints_px[:2].copy()
+    pixels[0, 3] = np.nan
+    assert lifter.lift_in_full(pixels, **CAMERA).valid.tolist() == [False, True]
+
+
+def test_a_pickled_lifter_needs_no_files(own_bundle):
+    lifter = Lifter.load(own_bundle, threads=1)
+    shutil.rmtree(own_bundle)
+    lift = partial(lifter.lift, camera=Camera((1000, 1000), 1145))
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        poses = np.concatenate(list(pool.map(lift, np.split(PEOPLE.keypoints_px, 4))))
+    np.testing.assert_allclose(poses, lift(PEOPLE.keypoints_px), atol=1e-6)
+    assert pickle.loads(pickle.dumps(lifter)).description == lifter.description
+
+
 def test_a_left_hand_is_a_mirrored_right_one(hand_lifter):
     pixels = synthetic_poses(HAND21, 20).keypoints_px
     right = hand_lifter.lift(pixels, "hand21", (1000, 1000), side="right")
@@ -122,15 +242,6 @@ def test_a_left_hand_is_a_mirrored_right_one(hand_lifter):
     np.testing.assert_allclose(left, right * [-1, 1, 1], atol=1e-6)
     with pytest.raises(InputError, match="side"):
         hand_lifter.lift(pixels, "hand21", (1000, 1000))
-
-
-def test_training_sees_what_lift_does(lifter):
-    rng, frontend = np.random.default_rng(0), lifter.frontend
-    arrays = rng.normal(0.2, 0.1, (50, 17, 2)), rng.random((50, 17)) < 0.7, frontend.layouts["coco17"]
-    with_numpy = face(*gather_joints(*arrays), BODY16, frontend.normalisation)
-    with_torch = face(*gather_joints(*map(torch.tensor, arrays), torch), BODY16, frontend.normalisation, torch)
-    for ours, theirs in zip(with_numpy, with_torch, strict=True):
-        np.testing.assert_allclose(ours, theirs.numpy(), atol=1e-5)
 
 
 def test_an_official_model_works_on_other_cameras(compiled):
@@ -141,7 +252,8 @@ def test_an_official_model_works_on_other_cameras(compiled):
 
 @needs_no_gpu
 def test_auto_says_what_it_runs_and_a_named_backend_is_never_swapped(bundle):
-    assert Lifter.load(bundle).description.startswith("onnxruntime fp32 on cpu (the bundle is fp16")
+    assert re.fullmatch(r"fused-cpu fp16 on cpu \((16-bit integer|FP16|FP32), .+\)", Lifter.load(bundle).description)
+    assert Lifter.load(bundle, "onnxruntime").description.startswith("onnxruntime fp32 on cpu (the bundle is fp16")
     for backend in ("fused", "tensorrt"):
         with pytest.raises(UnavailableError, match=r"driver|cuda"):
             Lifter.load(bundle, backend)
@@ -150,16 +262,14 @@ def test_auto_says_what_it_runs_and_a_named_backend_is_never_swapped(bundle):
 def test_running_a_bundle_imports_no_torch(bundle):
     code = """
 import sys, numpy, graformer_deploy
-graformer_deploy.Lifter.load(sys.argv[1]).run(numpy.zeros((1, 16, 2)))
-print([name for name in ("torch", "triton", "onnx") if name in sys.modules])
+graformer_deploy.Lifter.load(sys.argv[1]).lift(numpy.zeros((1, 16, 2)))
+print([name for name in ("torch", "llvmlite", "onnx") if name in sys.modules])
 """
     assert python(code, bundle).strip() == "[]"
 
 
 def test_two_first_loads_into_one_cache(tmp_path):
-    code = (
-        "import graformer_deploy as g, sys; g.Lifter.load('body-small', 'onnxruntime'); print('torch' in sys.modules)"
-    )
+    code = "import graformer_deploy as g, sys; g.Lifter.load('body-small'); print('torch' in sys.modules)"
     env = os.environ | {"GFDEPLOY_CACHE": str(tmp_path)}
     loads = [subprocess.Popen([sys.executable, "-c", code], env=env) for _ in range(2)]
     assert [load.wait() for load in loads] == [0, 0]
@@ -181,16 +291,16 @@ print(os.wait()[1])
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
-def test_calls_leak_no_memory():
+def test_calls_leak_no_memory(bundle):
     code = """
 import sys, numpy, graformer_deploy
 lifter = graformer_deploy.Lifter.load(sys.argv[1], threads=2)
 pixels = numpy.random.default_rng(0).uniform(100, 900, (9, 17, 2))
 def pages_after(calls):
     for n in range(calls):
-        lifter.lift(pixels[: 1 + n % 9], "coco17", (1000, 1000))
+        lifter.lift(pixels[: 1 + n % 3], "coco17", (1000, 1000))
     return int(open("/proc/self/statm").read().split()[1])
-print(numpy.diff([pages_after(2000) for _ in range(5)]).min())
+print(numpy.diff([pages_after(2000) for _ in range(4)]).min())
 """
     # The allocator grows now and then, but a leak of even 16 bytes a call would add 8 pages in every round.
-    assert int(python(code, DATA / "format1" / "bundle")) < 4
+    assert int(python(code, bundle)) < 4

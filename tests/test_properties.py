@@ -4,7 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from graformer_deploy.bundle.config import ModelConfig
-from graformer_deploy.export.onnx import Graphs
+from graformer_deploy.export.onnx import network_graph
 from graformer_deploy.model.fold import fold
 from graformer_deploy.model.graph import chebyshev_basis
 from graformer_deploy.pose.metrics import aligned_errors_mm, auc, joint_errors_mm, pck, root_relative
@@ -47,7 +47,7 @@ def test_folded_equals_unfolded(config, skeleton, seed):
 @given(configs, skeletons(), seeds)
 def test_onnx_equals_folded(config, skeleton, seed):
     folded = fold(random_checkpoint(config, skeleton, seed).network)
-    runner = OnnxRunner(Graphs(folded).of(folded).SerializeToString())
+    runner = OnnxRunner(network_graph(folded).SerializeToString())
     for batch in (1, 9):
         x = inputs_for(skeleton, seed, batch)
         np.testing.assert_allclose(runner.run(x), folded.run(x), rtol=0, atol=1e-5)

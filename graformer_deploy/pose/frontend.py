@@ -107,6 +107,20 @@ class Frontend:
         lens, left = self.lens(camera, count), self.left(side, count)
         return Batch(points, _scores_of(points, scores), table, lens, left, self.thresholds(min_score))
 
+    def graph_batch(self, points: ArrayLike, camera: ArrayLike, left: ArrayLike | None, layout: str | None) -> Batch:
+        """From the lift graph's inputs, of which only the shapes are checked."""
+        triples, vectors = numbers(points, "points", np.float32), numbers(camera, "camera", np.float32)
+        if triples.ndim != 3 or triples.shape[2] != 3:
+            raise InputError(f"points has shape {triples.shape}; expected (people, points, 3), as x, y and score")
+        count = len(triples)
+        if vectors.shape != (count, 9):
+            raise InputError(f"camera has shape {vectors.shape}; expected {(count, 9)}")
+        side = None if left is None else np.where(numbers(left, "left", bool), "left", "right")
+        batch = self.batch(triples[..., :2], layout, triples[..., 2], None, side)
+        lens = np.zeros((count, len(Lens._fields)), np.float32)
+        lens[:, :9] = vectors
+        return batch._replace(lens=lens)
+
     def table(self, layout: str | None, side: Side = None, points: int | None = None) -> LayoutTable:
         """The named layout, or with no name the only one that has this many points."""
         if layout is None:
@@ -263,8 +277,9 @@ def left_hands(side: Side, count: int) -> np.ndarray:
 
 def refuse_fractions(batch: Batch) -> None:
     """Raise if the whole batch is in fractions of the image. Beside people in pixels, one such person is only NaN."""
-    present = present_points(batch.pixels, batch.scores, batch.thresholds.seen)
-    if present.any() and (reach := np.abs(batch.pixels[present]).max()) < MIN_PIXEL:
+    pixels = numbers(batch.pixels, "pixels")
+    present = pixels[present_points(pixels, batch.scores, batch.thresholds.seen)]
+    if len(present) and (reach := np.abs(present).max()) < MIN_PIXEL and (present != present[0]).any():
         raise InputError(
             f"the points reach only {reach:.2g}, like fractions of the image; "
             "expected pixels, so multiply x by the width and y by the height"

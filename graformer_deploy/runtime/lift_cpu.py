@@ -107,7 +107,7 @@ class MachineFrontend:
             address_of(inputs),
         )
         self._prepare(call)
-        poses = network(inputs)
+        poses = np.ascontiguousarray(network(inputs), np.float32)
         self._finish(call, address_of(poses))
         if memory[count * self._workspace.starts["overflowed"]]:
             raise CheckError(OVERFLOW)

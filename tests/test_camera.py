@@ -1,0 +1,198 @@
+import json
+import pickle
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from graformer_deploy import Camera, InputError
+from graformer_deploy.pose.lens import Lens, undistort
+from graformer_deploy.pose.operations import ArrayOperations
+
+MATRIX = [[900.0, 0, 1010], [0, 910, 500], [0, 0, 1]]
+WIDE = [-0.28, 0.08, 0.002, -0.001, -0.009]
+CAMERA = Camera((1920, 1080), (900, 910), (1010, 500), WIDE)
+
+OPENCV_YAML = """%YAML:1.0
+---
+calibration_time: "Sat Jan  2 12:00:00 2027"
+image_width: 1920
+image_height: 1080
+fisheye_model: 0
+camera_matrix: !!opencv-matrix
+   rows: 3
+   cols: 3
+   dt: d
+   data: [ 9.0e+02, 0., 1010., 0.,
+       910., 500., 0., 0., 1. ]
+distortion_coefficients: !!opencv-matrix
+   rows: 5
+   cols: 1
+   dt: d
+   data: [ -2.8e-01, 8e-2, 2.0e-03, -1.0e-03, -9.0e-03 ]
+"""
+ROS_YAML = """image_width: 1920
+image_height: 1080
+camera_name: caméra
+camera_matrix: {rows: 3, cols: 3, data: [900, 0, 1010, 0, 910, 500, 0, 0, 1]}
+distortion_model: plumb_bob
+distortion_coefficients: {rows: 1, cols: 5, data: [-0.28, 0.08, 0.002, -0.001, -0.009]}
+rectification_matrix: {rows: 3, cols: 3, data: [1, 0, 0, 0, 1, 0, 0, 0, 1]}
+projection_matrix: {rows: 3, cols: 4, data: [700, 0, 990, 0, 0, 800, 490, 0, 0, 0, 1, 0]}
+"""
+ROS_TOPIC = """header: {frame_id: camera}
+height: 1080
+width: 1920
+distortion_model: "plumb_bob"
+D: [-0.28, 0.08, 0.002, -0.001, -0.009]
+K: [900.0, 0.0, 1010.0, 0.0, 910.0, 500.0, 0.0, 0.0, 1.0]
+R: [1.0, 0.0, 0.0, 0.0, 1.0, 0.0, 0.0, 0.0, 1.0]
+---
+"""
+OPENCV_JSON = {
+    "image_size": [1920, 1080],
+    "cameraMatrix": {"type_id": "opencv-matrix", "rows": 3, "cols": 3, "dt": "d", "data": np.ravel(MATRIX).tolist()},
+    "distCoeffs": {"type_id": "opencv-matrix", "rows": 1, "cols": 5, "dt": "d", "data": WIDE},
+}
+PLAIN_JSON = {"mtx": MATRIX, "dist": [WIDE], "resolution": {"width": 1920, "height": 1080}}
+
+
+def load(tmp_path, content):
+    path = tmp_path / "camera"
+    path.write_bytes((content if isinstance(content, str) else json.dumps(content, indent="\t")).encode())
+    return Camera.load(path)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [OPENCV_YAML, "\ufeff" + OPENCV_YAML.replace("\n", "\r\n"), ROS_YAML, ROS_TOPIC * 2, OPENCV_JSON, PLAIN_JSON],
+    ids=["opencv", "windows", "ros", "topic", "json", "plain"],
+)
+def test_calibration_files(tmp_path, content):
+    assert load(tmp_path, content) == CAMERA
+
+
+def test_an_npz_of_opencvs_results(tmp_path):
+    np.savez(tmp_path / "c.npz", mtx=MATRIX, dist=[WIDE], rvecs=np.zeros((40, 3, 1)), image_size=[1920, 1080])
+    assert Camera.load(tmp_path / "c.npz") == CAMERA
+
+
+def test_a_place_in_the_world_from_solvepnp(tmp_path):
+    camera = load(tmp_path, PLAIN_JSON | {"rvec": [[np.pi / 2], [0], [0]], "tvec": [0, 1.5, 4]})
+    np.testing.assert_allclose(camera.world_to_camera, [[1, 0, 0, 0], [0, 0, -1, 1.5], [0, 1, 0, 4]], atol=1e-12)
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ("", "no named values"),
+        ("width: 3", "no camera_matrix"),
+        ("a: [1, 2", "cannot be parsed"),
+        ("[" * 2000, "cannot be parsed"),
+        ("<?xml version='1.0'?><opencv_storage/>", "XML"),
+        ("PK\x03\x04", "npz"),
+        ("#" * 2**21, "too large"),
+        (ROS_YAML.replace("plumb_bob", "equidistant"), "equidistant"),
+        (OPENCV_YAML.replace("fisheye_model: 0", "fisheye_model: 1"), "fisheye"),
+        ({"K": MATRIX, "D": [-0.04, 0.01, -0.02, 0.003]}, "fisheye"),
+        ({"K": MATRIX, "k1": -0.3}, "'k1'"),
+        (ROS_YAML.replace("900, 0, 1010, ", "900, 1010, "), "has 8 numbers"),
+        (ROS_YAML.replace("910", "fy"), "not a number"),
+        (ROS_YAML.replace("910", "nan"), "finite"),
+        (ROS_TOPIC.replace("900.0", "0").replace("910.0", "0"), "positive"),
+        ({"K": np.transpose(MATRIX).tolist()}, "transpose"),
+    ],
+    ids=lambda value: str(value)[:12],
+)
+def test_a_bad_file_is_named_with_the_cause(tmp_path, content, cause):
+    with pytest.raises(InputError, match=cause) as error:
+        load(tmp_path, content)
+    assert str(error.value).startswith(str(tmp_path)) and "\n" not in str(error.value)
+
+
+def test_a_missing_file(tmp_path):
+    with pytest.raises(InputError, match="No such file"):
+        Camera.load(tmp_path / "absent.yaml")
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ({"focal_px": 26}, "millimetres"),
+        ({"focal_px": (900, 9000)}, "alike"),
+        ({"focal_px": None}, "needs the focal length"),
+        ({"image_size": (1920, 1080, 3)}, "shape"),
+        ({"centre_px": (0.5, 0.5)}, "corner"),
+        ({"image_size": (320, 240)}, "outside the image"),
+        ({"distortion": [0.1, 0.2, 0.3]}, "3 coefficients"),
+        ({"distortion": [-9, 0, 0, 0]}, "no lens"),
+        ({"distortion": [0] * 8 + [0.1] * 4}, "thin prism"),
+        ({"world_to_camera": np.ones((3, 4))}, "rotation"),
+        ({"focal_px": np.full((3, 2), 900), "centre_px": np.full((4, 2), 500)}, "rows"),
+    ],
+)
+def test_an_impossible_camera(change, cause):
+    with pytest.raises(InputError, match=cause):
+        replace(CAMERA, **change)
+
+
+def test_projection_by_hand():
+    # At (0.5, 0.25), r2 is 0.3125, and the radial factor (1 + 0.32 r2) / (1 + 0.8 r2) is 0.88.
+    camera = Camera((1000, 800), (1000, 500), (400, 300), [0.32, 0, 0.01, 0.02, 0, 0.8, 0, 0])
+    x = 0.5 * 0.88 + 2 * 0.01 * 0.125 + 0.02 * (0.3125 + 0.5)
+    y = 0.25 * 0.88 + 0.01 * (0.3125 + 0.125) + 2 * 0.02 * 0.125
+    np.testing.assert_allclose(camera.project([[[1, 0.5, 2]]]), [[[400 + 1000 * x, 300 + 500 * y]]])
+    with pytest.raises(InputError, match="rational"):
+        camera.vector()
+
+
+def test_the_lift_graphs_nine_numbers():
+    np.testing.assert_allclose(CAMERA.vector(), [900, 910, 1010, 500, *WIDE])
+    np.testing.assert_allclose(Camera((600, 400)).vector(), [300 * 3**0.5] * 2 + [300, 200] + [0] * 5)
+
+
+def rays_of(camera, pixels):
+    lens = Lens.of_rows(camera.lens_numbers())
+    x, y = (pixels[..., 0] - lens.cx) / lens.fx, (pixels[..., 1] - lens.cy) / lens.fy
+    x, y, solved = undistort(x, y, lens, ArrayOperations(np, x))
+    return np.dstack([x, y, np.ones_like(x)]), solved
+
+
+@pytest.mark.parametrize(
+    ("distortion", "reach"),
+    [
+        (WIDE, 1.7),
+        ([-0.42, 0.22, 0.001, 0.001, -0.05], 1.3),
+        ([-0.35, 0.1, 0, 0], 2.0),
+        ([0.3, 0.2, 0.01, -0.01], 1.1),
+        ([0.49, -2.6, 0.0005, -0.0003, 1.5, 0.37, -2.43, 1.43], 1.2),
+        ([2.2, 0.5, 0, 0, 0.01, 2.55, 1.15, 0.08], 3.0),
+    ],
+)
+@given(seed=st.integers(0, 2**16))
+def test_undistortion_reaches_the_edge_of_wide_lenses(distortion, reach, seed):
+    rng, camera = np.random.default_rng(seed), replace(CAMERA, distortion=distortion)
+    angle, radius = rng.uniform(0, 2 * np.pi, (1, 50)), rng.uniform(0, reach, (1, 50))
+    true = np.dstack([radius * np.cos(angle), radius * np.sin(angle), np.ones_like(angle)])
+    rays, solved = rays_of(camera, camera.project(true))
+    assert solved.all()
+    np.testing.assert_allclose(rays, true, atol=1e-5)
+
+
+def test_a_pixel_that_no_ray_reaches_is_not_solved():
+    camera = Camera((2000, 2000), 1000, distortion=[-0.3, 0, 0, 0])  # it turns back 703 px from the centre
+    pixels = np.dstack([np.arange(1005, 3000, 10), np.full(200, 1000)])
+    _, solved = rays_of(camera, pixels)
+    assert solved[pixels[..., 0] < 1690].all() and not solved[pixels[..., 0] > 1704].any()
+
+
+def test_rows_survive_slicing_joining_saving_and_pickling():
+    joined = Camera.join([CAMERA, Camera((640, 480), 500)], counts=[2, 1])
+    np.testing.assert_allclose(joined.vector()[1:], [CAMERA.vector(), [500, 500, 320, 240, 0, 0, 0, 0, 0]])
+    assert joined[np.array([True, False, False])] == CAMERA.for_people(1)
+    assert Camera.from_arrays(joined.arrays(), 3) == pickle.loads(pickle.dumps(joined)) == joined
+    plain = Camera.of((640, 480), [500, 600])
+    assert Camera.from_arrays(plain.arrays(), 2) == plain.for_people(2)
+    np.testing.assert_allclose(plain.vector()[:, :2], [[500, 500], [600, 600]])
