@@ -21,7 +21,9 @@ from graformer_deploy.pose.geometry import MAX_INPUT, MAX_MISFIT
 from graformer_deploy.pose.people import People
 from graformer_deploy.runtime.backends import BACKENDS, GRAPHS
 from graformer_deploy.runtime.cuda.arrays import on_gpu
+from graformer_deploy.runtime.cuda.session import GpuRunner
 from graformer_deploy.runtime.lift_cpu import fastest_frontend
+from graformer_deploy.runtime.lift_gpu import GpuLift
 from graformer_deploy.runtime.runner import describe, open_checked, runnable_artifacts
 
 _log = logging.getLogger(__name__)
@@ -43,6 +45,7 @@ class Lifter:
         self.backend, self.precision, self.device = str(artifact.backend), artifact.precision, self.runner.device
         self.description = describe(bundle, artifact, self.runner)
         self._steps = fastest_frontend(bundle)
+        self._gpu_lift = GpuLift(bundle, self.runner) if isinstance(self.runner, GpuRunner) else None
         self._input_shape = (len(self.joint_names), 2)
         self._opened_from = (_only_for(self.backend, bundle), self.backend, self.precision, threads)
 
@@ -67,16 +70,19 @@ class Lifter:
         _log.info("Running %s.", lifter.description)
         return lifter
 
-    def run(self, x: Any, out: Any = None) -> Any:
+    def run(self, x: Any, out: Any = None, stream: Any = None) -> Any:
         """The bare network: normalised joints (B, J, 2) to poses (B, J, 3).
 
         Args:
             x: An array on the host or, for the fused and TensorRT backends, on the GPU, where it is not checked.
-            out: A GPU array to hold the poses.
+            out: For GPU arrays, one to hold the poses.
+            stream: For GPU arrays, a CUDA stream to queue the work on. With None, the result is complete on return.
         """
         if not isinstance(x, np.ndarray) and on_gpu(x):
-            return self._on_device("run_on_device")(x, out)
-        _refuse_out(out)
+            if not isinstance(self.runner, GpuRunner):
+                raise self._needs_gpu_backend()
+            return self.runner.run_on_device(x, out, stream)
+        _refuse_gpu_arguments(out, stream)
         inputs = numbers(x, "the input", np.float32)
         if inputs.shape[1:] != self._input_shape:
             expected = f"(batch, {len(self.joint_names)}, 2)"
@@ -100,6 +106,8 @@ class Lifter:
         *,
         camera: Camera | None = None,
         max_misfit: float = MAX_MISFIT,
+        out: Any = None,
+        stream: Any = None,
     ) -> Any:
         """A detector's points to poses (B, J, 3). A person who cannot be lifted comes back as NaN.
 
@@ -113,7 +121,14 @@ class Lifter:
             min_score: A point scored below this is missing. By default one below 0.3 is used if it is a likely guess.
             camera: What took the picture. With none, each person is taken to be on the camera's axis.
             max_misfit: How far a pose may miss the person's joints, as a share of their size.
+            out, stream: As for `run`, if the pixels are on the GPU. Then `camera` and `side` may be there too.
         """
+        if not isinstance(pixels, np.ndarray) and on_gpu(pixels):
+            if self._gpu_lift is None:
+                raise self._needs_gpu_backend()
+            camera, max_misfit = _chosen_camera(camera, image_size, focal_px), _checked_misfit(max_misfit)
+            return self._gpu_lift.lift(pixels, layout, scores, camera, side, min_score, max_misfit, out, stream)
+        _refuse_gpu_arguments(out, stream)
         batch = self._batch(pixels, layout, image_size, scores, focal_px, side, min_score, camera)
         if not 0 < len(batch.pixels) <= _ROWS_AT_ONCE:
             return self._lift(batch, max_misfit).poses
@@ -196,6 +211,8 @@ class Lifter:
         min_score: float | None,
         camera: Camera | None,
     ) -> Batch:
+        if not isinstance(pixels, np.ndarray) and on_gpu(pixels):
+            raise InputError("pixels is on a GPU, where only lift() and run() work; copy it to the host")
         return self.frontend.batch(
             pixels, layout, scores, _chosen_camera(camera, image_size, focal_px), side, min_score
         )
@@ -218,10 +235,8 @@ class Lifter:
                 whole[rows] = part
         return lifts
 
-    def _on_device(self, method: str) -> Any:
-        if not hasattr(self.runner, method):
-            raise InputError(f"the input is on a GPU, which needs the fused or tensorrt backend, not {self.backend}")
-        return getattr(self.runner, method)
+    def _needs_gpu_backend(self) -> InputError:
+        return InputError(f"the input is on a GPU, which needs the fused or tensorrt backend, not {self.backend}")
 
 
 def _chosen_camera(camera: Camera | None, image_size: Any, focal_px: Any) -> Camera | None:
@@ -244,9 +259,9 @@ def _checked_misfit(max_misfit: float) -> float:
     return float(max_misfit)
 
 
-def _refuse_out(out: Any) -> None:
-    if out is not None:
-        raise InputError("out= is for GPU arrays; leave it out for arrays on the host")
+def _refuse_gpu_arguments(out: Any, stream: Any) -> None:
+    if out is not None or stream is not None:
+        raise InputError("out= and stream= are for GPU arrays; leave them out for arrays on the host")
 
 
 def _check_normalised(inputs: np.ndarray) -> None:

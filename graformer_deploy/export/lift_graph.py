@@ -22,9 +22,9 @@ OUTPUTS = ["poses", "valid"]
 
 
 def graph_layout(frontend: Frontend, asked: str | None) -> str:
-    """The layout that was asked for, else COCO's if it feeds this model, else the model's own joints."""
+    """The layout that was asked for, or the default. One that holds both hands must be named with its side."""
     if asked is None:
-        return "coco17" if "coco17" in frontend.layouts else frontend.skeleton.name
+        return frontend.default_layout
     if asked not in frontend.layouts:
         names = ", ".join(frontend.layouts)
         raise InputError(f"layout {asked!r} cannot feed a {frontend.skeleton.name} model; expected one of: {names}")

@@ -140,6 +140,11 @@ class Frontend:
             layout = f"{layout}-{side}"
         return self._tables[layout]
 
+    @property
+    def default_layout(self) -> str:
+        """For the lift graph: COCO's if it feeds this model, else the model's own joints."""
+        return "coco17" if "coco17" in self.layouts else self.skeleton.name
+
     @cached_property
     def table_rows(self) -> int:
         """The most points that any layout uses."""
