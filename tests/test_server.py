@@ -8,7 +8,7 @@ import onnxruntime
 import pytest
 from google.protobuf import text_format
 from helpers import DATA, ROOT, error_of, gfdeploy, python, unavailable
-from tritonclient.grpc import InferenceServerClient, InferenceServerException, InferInput
+from tritonclient.grpc import InferenceServerClient, InferInput
 from tritonclient.grpc import model_config_pb2 as schema
 
 from benchmarks import local_server
@@ -131,14 +131,15 @@ def test_requests_in_one_batch_each_get_their_own_answer(address, bundle):
     np.testing.assert_allclose(np.concatenate([poses, other_poses]), expected, rtol=0, atol=3e-4)
 
 
-def test_an_impossible_camera_fails_only_its_own_request(address):
+def test_an_impossible_camera_spoils_only_its_own_request(address):
     pixels = WIDE_CAMERA.project(synthetic_poses(BODY16, 2).positions_m)
     with ThreadPoolExecutor() as pool:
         bad = pool.submit(ask, address, "batched", pixels, [-700, *WIDE[1:]])
         good = pool.submit(ask, address, "batched", pixels, WIDE)
     assert good.result()[1] == [True, True]
-    with pytest.raises(InferenceServerException, match="must be positive"):
-        bad.result()
+    poses, valid = bad.result()
+    assert valid == [False, False]
+    assert np.isnan(poses).all()
 
 
 def test_left_and_right_hands(address, hand_lifter):

@@ -56,11 +56,6 @@ def network_graph(module: FoldedGraFormer) -> onnx.ModelProto:
     return onnxsim.simplify(export_graph(module, module.joints))[0]
 
 
-class Graphs:
-    def __init__(self, model: FoldedGraFormer) -> None:
-        self.of = network_graph
-
-
 def write(job: Job) -> list[Artifact]:
     built_with = f"torch {torch.__version__}, onnxsim {onnxsim.__version__}"
     metadata = bare_graph_metadata(job.frontend)

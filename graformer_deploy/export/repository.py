@@ -16,7 +16,7 @@ from graformer_deploy.system.files import check_writable
 
 BUNDLE_FOLDER = "bundle"
 """Where the Python backend's model finds its bundle, beside `model.py`."""
-CAMERA_NUMBERS = 9
+_CAMERA_NUMBERS = 9
 
 
 class _ServerBackend(NamedTuple):
@@ -123,7 +123,7 @@ def _lift_interface(bundle: Bundle, layout: str, scalars: bool) -> list[str]:
     """To a client a flag is (batch, 1), as the server has no (batch,). With `scalars` it is reshaped for a graph."""
     skeleton, points = bundle.manifest.skeleton, bundle.frontend.layouts[layout].shape[1]
     flag = "data_type: TYPE_BOOL dims: [1]" + (" reshape { shape: [] }" if scalars else "")
-    lines = [_floats("input", "points", points, 3), _floats("input", "camera", CAMERA_NUMBERS)]
+    lines = [_floats("input", "points", points, 3), _floats("input", "camera", _CAMERA_NUMBERS)]
     if skeleton.is_hand:
         lines.append(f'input [{{ name: "left" {flag} }}]')
     lines += [_floats("output", OUTPUT_NAME, skeleton.joints, 3), f'output [{{ name: "valid" {flag} }}]']
@@ -135,7 +135,7 @@ def _python_layout(bundle: Bundle, asked: str | None) -> str:
     if asked is not None and asked not in layouts:
         raise InputError(f"the layout is {asked!r}; this model takes one of: {', '.join(layouts)}")
     compiled_for = [artifact.layout for artifact in bundle.manifest.lift_artifacts if artifact.layout]
-    return asked or next(name for name in (*compiled_for, "coco17", bundle.manifest.skeleton.name) if name in layouts)
+    return asked or next(iter(compiled_for), bundle.frontend.default_layout)
 
 
 def _bare_artifact(bundle: Bundle, backend: str) -> Artifact:
