@@ -170,15 +170,19 @@ def test_a_wild_pose_spoils_only_itself(gpu):
     indirect=["emulated"],
 )
 def test_every_barrier_and_wait_is_needed(emulated, instruction):
-    kernels, files = tiny()
-    name = kernel_for(kernels, current_gpu().arch).file
+    (kernels, files), inputs = tiny(), random_inputs(3, 17)
+    name, expected = kernel_for(kernels, current_gpu().arch).file, run(kernels, files, inputs)
     ptx = files[name].decode()
     places = list(re.finditer(re.escape(instruction), ptx))
     assert len(places) >= 4  # the two ends, a block, and the warps with no pose
     for place in places:
-        with pytest.raises(UnavailableError):
-            run(kernels, files | {name: (ptx[: place.start()] + ptx[place.end() :]).encode()}, random_inputs(3, 17))
-        assert emulated.take_complaints()
+        without = ptx[: place.start()] + ptx[place.end() :]
+        try:
+            poses = run(kernels, files | {name: without.encode()}, inputs)
+        except UnavailableError:
+            assert "shared memory" in emulated.take_complaints()
+        else:
+            assert not np.array_equal(poses, expected)
 
 
 def launches_of(batch):

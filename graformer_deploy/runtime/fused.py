@@ -19,7 +19,9 @@ from graformer_deploy.pose.geometry import MAX_MISFIT
 from graformer_deploy.runtime.cuda.driver import api, checked, current_gpu
 from graformer_deploy.runtime.cuda.session import GpuRunner
 
-_PACKED = struct.Struct("=" + "".join(ARGUMENTS.values()))
+_TYPES = "".join(ARGUMENTS.values())
+_PACKED = struct.Struct(_TYPES)
+_OFFSETS = [struct.calcsize(_TYPES[: n + 1]) - struct.calcsize(kind) for n, kind in enumerate(_TYPES)]
 
 
 @dataclass(frozen=True)
@@ -93,8 +95,7 @@ class _Entry:
         with self._gpu:
             self._function = checked(self._cuda.cuModuleGetFunction(module.handle, name.encode()))
         self._values = np.zeros(_PACKED.size, np.uint8)
-        offsets = np.cumsum([0, *map(struct.calcsize, ARGUMENTS.values())], dtype=np.uint64)[:-1]
-        self._addresses = offsets + np.uint64(self._values.ctypes.data)
+        self._addresses = np.array([self._values.ctypes.data + offset for offset in _OFFSETS], np.uint64)
         self._first_address = self._addresses.ctypes.data
 
     def launch(self, inputs: int, poses: int, constants: int, batch: int, stream: Any, lift: LiftArguments) -> None:
