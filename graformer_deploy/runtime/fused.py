@@ -3,7 +3,7 @@
 import math
 import struct
 import threading
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -109,7 +109,7 @@ class FusedLauncher:
     max_batch = 16_384
     any_address = True
 
-    def __init__(self, kernels: list[Kernel], constants: bytes, files: dict[str, bytes]) -> None:
+    def __init__(self, kernels: list[Kernel], constants: bytes, files: Mapping[str, bytes]) -> None:
         gpu = current_gpu()
         kernel = kernel_for(kernels, gpu.arch)
         self._entry = _Entry(_Module(files[kernel.file]), kernel.entry, kernel.poses, kernel.threads)

@@ -71,8 +71,8 @@ def _one_pose(warp: Warp, network: Network, frontend: Frontend) -> None:
     either = [warp.merge({after_pixels: a, after_joints: b}) for a, b in zip(lift.inputs, given, strict=True)]
     inputs = [warp.select(warp.among_first(joints), value, FLOAT(0)) for value in either]
     tame = _tame(warp, inputs)
-    pose = [warp.select(tame, value, FLOAT(np.nan)) for value in network.run(*inputs)]
-    pose = warp.choose(lifting, lambda: lift.finish(*pose, max_misfit=arguments.max_misfit).pose, pose)
+    x, y, z = (warp.select(tame, value, FLOAT(np.nan)) for value in network.run(*inputs))
+    pose = warp.choose(lifting, lambda: lift.finish(x, y, z, arguments.max_misfit).pose, [x, y, z])
     warp.write_joints(arguments.poses, joints, pose)
 
 

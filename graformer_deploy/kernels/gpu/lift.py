@@ -25,8 +25,8 @@ def lift_steps_ptx(frontend: Frontend) -> bytes:
 
     after = Warp(module, AFTER_ENTRY, TURING)
     with after.if_then(after.has_pose):
-        network_output = after.read_joints(after.arguments.constants, joints, 3)
-        finished = trace_lift(after, frontend).finish(*network_output, max_misfit=after.arguments.max_misfit)
+        x, y, z = after.read_joints(after.arguments.constants, joints, 3)
+        finished = trace_lift(after, frontend).finish(x, y, z, after.arguments.max_misfit)
         after.write_joints(after.arguments.poses, joints, finished.pose)
     after.ret_void()
     return to_ptx(module, TURING)

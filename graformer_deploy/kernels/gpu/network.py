@@ -159,8 +159,9 @@ class Network:
         return total
 
     def _load_mixes(self, layer: Convolution, parts: int) -> list[Halves]:
-        terms = [] if layer.mixes is None else layer.mixes.swapaxes(0, 1)
-        return [self._fragments.load(mix, "a", parts) for mix in terms]
+        if layer.mixes is None:
+            return []
+        return [self._fragments.load(mix, "a", parts) for mix in layer.mixes.swapaxes(0, 1)]
 
     def _slices(self, layer: Convolution) -> list[slice]:
         return _even_slices(layer.weights.shape[-1], TILE, self._slice_columns // TILE)
