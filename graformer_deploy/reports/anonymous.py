@@ -12,7 +12,7 @@ from graformer_deploy.system.files import cache_dir
 
 # A rooted path: /a/b, ~/a, C:\a\b or \\server\a. A folder's name may hold spaces.
 _ROOT = r"(?<![\w./:])(?:[A-Za-z]:|~)?[\\/]+"
-_FOLDER = r"[^\s\\/'\"][^\\/'\":;,\n]*[\\/]+"
+_FOLDER = r"[^\s\\/'\"][^\\/'\":;,\n]*(?<! )[\\/]+"
 _PATH = re.compile(rf"{_ROOT}(?:{_FOLDER})*(?P<name>[^\s\\/'\":;,)]+)")
 _LIBRARY = re.compile(r"\.(so|dll|pyd|dylib)\b")
 
