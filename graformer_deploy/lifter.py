@@ -14,7 +14,7 @@ from graformer_deploy.bundle.directory import CHECKPOINT, Bundle
 from graformer_deploy.bundle.manifest import Artifact
 from graformer_deploy.cache import open_model
 from graformer_deploy.errors import InputError
-from graformer_deploy.pose.arguments import numbers
+from graformer_deploy.pose.arguments import is_short, numbers
 from graformer_deploy.pose.camera import Camera
 from graformer_deploy.pose.frontend import Batch, Lifts, Side, check_finite, refuse_fractions
 from graformer_deploy.pose.geometry import MAX_INPUT, MAX_MISFIT
@@ -265,7 +265,7 @@ def _refuse_gpu_arguments(out: Any, stream: Any) -> None:
 
 
 def _check_normalised(inputs: np.ndarray) -> None:
-    if np.vdot(inputs, inputs) <= MAX_INPUT**2:  # the quickest test that a few ordinary poses pass
+    if is_short(inputs, MAX_INPUT):
         return
     if not -MAX_INPUT <= inputs.min() <= inputs.max() <= MAX_INPUT:
         if not np.isfinite(inputs).all():

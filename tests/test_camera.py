@@ -74,6 +74,10 @@ def test_calibration_files(tmp_path, content):
     assert load(tmp_path, content) == CAMERA
 
 
+def test_opencvs_json_may_hold_comments(tmp_path):
+    assert load(tmp_path, json.dumps(OPENCV_JSON).replace("{", "{\n    // flags: +fix_k4\n", 1)) == CAMERA
+
+
 def test_an_npz_of_opencvs_results(tmp_path):
     np.savez(tmp_path / "c.npz", mtx=MATRIX, dist=[WIDE], rvecs=np.zeros((40, 3, 1)), image_size=[1920, 1080])
     assert Camera.load(tmp_path / "c.npz") == CAMERA
@@ -89,7 +93,7 @@ def test_a_place_in_the_world_from_solvepnp(tmp_path):
     [
         ("", "no named values"),
         ("width: 3", "no camera_matrix"),
-        ("a: [1, 2", "cannot be parsed"),
+        ("a: 1\nb: [1, 2", "line 2"),
         ("[" * 2000, "cannot be parsed"),
         ("<?xml version='1.0'?><opencv_storage/>", "XML"),
         ("PK\x03\x04", "npz"),

@@ -245,7 +245,7 @@ def test_a_left_hand_is_a_mirrored_right_one(hand_lifter):
 
 
 def test_an_official_model_works_on_other_cameras(compiled):
-    official = Lifter.load(compiled("base", shared("reference/base_trained.pth.tar"), "--target", "fused"))
+    official = Lifter.load(compiled("base", shared("reference/base_trained.pth.tar"), "--target", "onnx"))
     true = root_relative(np.delete(np.load(shared("data/body_val.npz"))["positions_m"][::8], 9, axis=1)) + [1.5, 0, 8]
     assert drift_mm(official.lift(project(true, (1920, 1080), 1400), "body16", (1920, 1080), focal_px=1400), true) < 50
 

@@ -20,6 +20,14 @@ def numbers(values: ArrayLike, name: str, dtype: type | None = np.float64) -> np
         return array.astype(dtype)
 
 
+def is_short(values: np.ndarray, limit: float) -> bool:
+    """The quickest proof that a few values are all finite and within a limit: that their vector is shorter than it.
+
+    False proves nothing. It is also the answer for many values, for which a dot product may wake threads.
+    """
+    return values.size <= 1024 and bool(np.vdot(values, values) < limit * limit)
+
+
 def per_person(values: ArrayLike, name: str, count: int, *shape: int) -> np.ndarray:
     """Positive values given once or for each person, as (count, *shape)."""
     array = numbers(values, name)

@@ -70,10 +70,12 @@ def _parse_text(content: bytes) -> Any:
     yaml = require("yaml", "pip install pyyaml")
     try:
         if text.startswith("{"):
-            return json.loads(text)
+            return json.loads(re.sub(r"(?m)^[ \t]*//.*", "", text))  # OpenCV writes comments in it
         # OpenCV's first line is not valid YAML. The base loader ignores its tags, and builds only text and containers.
         documents = yaml.load_all(re.sub(r"^%YAML.*", "", text), yaml.BaseLoader)
         return next(documents, None)  # an echoed ROS topic repeats itself
+    except yaml.MarkedYAMLError as error:
+        raise InputError(f"it cannot be parsed (line {error.problem_mark.line + 1}: {error.problem}); {_EXPECTED}") from None
     except (ValueError, RecursionError, yaml.YAMLError) as error:
         raise InputError(f"it cannot be parsed ({first_line(error)}); {_EXPECTED}") from None
 

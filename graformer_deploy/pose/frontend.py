@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from graformer_deploy.errors import CheckError, InputError
 from graformer_deploy.pose import geometry
-from graformer_deploy.pose.arguments import numbers
+from graformer_deploy.pose.arguments import is_short, numbers
 from graformer_deploy.pose.camera import Camera
 from graformer_deploy.pose.geometry import MAX_MISFIT, MIN_GUESS_SCORE, MIN_SCORE, Normalisation, Thresholds, View
 from graformer_deploy.pose.layouts import layout_matrices
@@ -293,7 +293,7 @@ def refuse_fractions(batch: Batch) -> None:
 
 def check_finite(output: np.ndarray) -> np.ndarray:
     """The network's inputs are always small, so anything else is the fault of its arithmetic."""
-    if not np.vdot(output, output) < np.inf:  # quicker than isfinite, and false for NaN too
+    if not (is_short(output, np.inf) or np.isfinite(output).all()):
         raise CheckError(OVERFLOW)
     return output
 
