@@ -213,9 +213,8 @@ class Lifter:
     ) -> Batch:
         if not isinstance(pixels, np.ndarray) and on_gpu(pixels):
             raise InputError("pixels is on a GPU, where only lift() and run() work; copy it to the host")
-        return self.frontend.batch(
-            pixels, layout, scores, _chosen_camera(camera, image_size, focal_px), side, min_score
-        )
+        camera = _chosen_camera(camera, image_size, focal_px)
+        return self.frontend.batch(pixels, layout, scores, camera, side, min_score)
 
     def _lift(self, batch: Batch, max_misfit: float) -> Lifts:
         lifts = self._lift_rows(batch, _checked_misfit(max_misfit))
@@ -244,7 +243,9 @@ def _chosen_camera(camera: Camera | None, image_size: Any, focal_px: Any) -> Cam
         return camera
     if camera is not None:
         raise InputError("camera= takes the place of image_size and focal_px; give one or the other")
-    match image_size.tolist() if isinstance(image_size, np.ndarray) and image_size.ndim == 1 else image_size:
+    if isinstance(image_size, np.ndarray) and image_size.ndim == 1:
+        image_size = image_size.tolist()
+    match image_size:  # a live loop gives the same few numbers on every frame
         case [int() | float() as width, int() | float() as height] if isinstance(focal_px, _NUMBER_OR_NONE):
             return _remembered_camera((width, height), focal_px)
     return Camera.of(image_size, focal_px)

@@ -197,6 +197,7 @@ def test_rows_survive_slicing_joining_saving_and_pickling():
     np.testing.assert_allclose(joined.vector()[1:], [CAMERA.vector(), [500, 500, 320, 240, 0, 0, 0, 0, 0]])
     assert joined[np.array([True, False, False])] == CAMERA.for_people(1)
     assert Camera.from_arrays(joined.arrays(), 3) == pickle.loads(pickle.dumps(joined)) == joined
+    assert Camera.join([CAMERA, Camera((640, 480))]) == Camera([(1920, 1080), (640, 480)])
     plain = Camera.of((640, 480), [500, 600])
     assert Camera.from_arrays(plain.arrays(), 2) == plain.for_people(2)
     np.testing.assert_allclose(plain.vector()[:, :2], [[500, 500], [600, 600]])

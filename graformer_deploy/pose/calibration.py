@@ -30,7 +30,7 @@ class Calibration(NamedTuple):
 
 
 def read_calibration(path: Path) -> Calibration:
-    fields = {_plain(key): value for key, value in read_fields(path).items()}
+    fields = {_plain(key): value for key, value in _read_fields(path).items()}
     key = next((key for key in _MATRIX if key in fields), None)
     if key is None:
         raise InputError(f"it holds no camera_matrix; {_EXPECTED}")
@@ -38,7 +38,7 @@ def read_calibration(path: Path) -> Calibration:
     return Calibration(matrix, _distortion(fields), _image_size(fields), _world_to_camera(fields))
 
 
-def read_fields(path: Path) -> dict:
+def _read_fields(path: Path) -> dict:
     """The named values of a YAML, JSON or npz file, as it holds them."""
     try:
         with path.open("rb") as file:
@@ -75,7 +75,8 @@ def _parse_text(content: bytes) -> Any:
         documents = yaml.load_all(re.sub(r"^%YAML.*", "", text), yaml.BaseLoader)
         return next(documents, None)  # an echoed ROS topic repeats itself
     except yaml.MarkedYAMLError as error:
-        raise InputError(f"it cannot be parsed (line {error.problem_mark.line + 1}: {error.problem}); {_EXPECTED}") from None
+        cause = f"line {error.problem_mark.line + 1}: {error.problem}"
+        raise InputError(f"it cannot be parsed ({cause}); {_EXPECTED}") from None
     except (ValueError, RecursionError, yaml.YAMLError) as error:
         raise InputError(f"it cannot be parsed ({first_line(error)}); {_EXPECTED}") from None
 

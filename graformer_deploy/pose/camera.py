@@ -129,21 +129,21 @@ class Camera:
 
     @classmethod
     def join(cls, cameras: Sequence["Camera"], counts: Sequence[int] | None = None) -> "Camera":
-        """The rows of several cameras, one after another. `counts` is needed if some have no rows of their own.
+        """The rows of several cameras, one after another. `counts` says how many people each one saw.
 
-        A focal length or a place in the world is kept only if every camera has one.
+        A calibration or a place in the world is kept only if every camera has one.
         """
-        if counts is not None:
-            cameras = [camera.for_people(count) for camera, count in zip(cameras, counts, strict=True)]
-        sizes = [camera.image_size for camera in cameras]
-        joined = {"image_size": np.concatenate(sizes)}
-        for name in ("focal_px", "world_to_camera"):
+        if counts is None:
+            counts = [1 if camera.rows is None else camera.rows for camera in cameras]
+        cameras = [camera.for_people(count) for camera, count in zip(cameras, counts, strict=True)]
+        joined = {}
+        for name in ("image_size", "focal_px", "world_to_camera"):
             if all(getattr(camera, name) is not None for camera in cameras):
                 joined[name] = np.concatenate([getattr(camera, name) for camera in cameras])
-        if any(camera.centre_px is not None for camera in cameras):
+        if "focal_px" in joined and any(camera.centre_px is not None for camera in cameras):
             joined["centre_px"] = np.concatenate([camera.principal_point for camera in cameras])
-        if any(camera.distortion is not None for camera in cameras):
-            joined["distortion"] = np.concatenate([camera._numbers(1.0)[:, 4:] for camera in cameras])
+        if "focal_px" in joined and any(camera.distortion is not None for camera in cameras):
+            joined["distortion"] = np.concatenate([camera.lens_numbers()[:, 4:] for camera in cameras])
         return cls(**joined)
 
     @property
@@ -177,7 +177,12 @@ class Camera:
     def lens_numbers(self, fov_deg: float = 60.0) -> np.ndarray:
         """The fields of `Lens`, as (12,) or (rows, 12). An unknown focal length is that of a `fov_deg` view."""
         assumed_px = self.image_size.max(axis=-1, keepdims=True) / (2 * math.tan(math.radians(fov_deg) / 2))
-        return self._numbers(assumed_px)
+        lens = np.zeros(12 if self.rows is None else (self.rows, 12))
+        lens[..., :2] = assumed_px if self.focal_px is None else self.focal_px
+        lens[..., 2:4] = self.principal_point
+        if self.distortion is not None:
+            lens[..., 4:] = self.distortion
+        return lens
 
     def lens_rows(self, fov_deg: float) -> np.ndarray:
         """`lens_numbers` as float32 (1, 12) or (rows, 12). It is kept, since a live loop asks on every frame."""
@@ -216,14 +221,6 @@ class Camera:
     @cached_property
     def _lens_rows(self) -> dict[float, np.ndarray]:
         return {}
-
-    def _numbers(self, assumed_focal_px: ArrayLike) -> np.ndarray:
-        lens = np.zeros(12 if self.rows is None else (self.rows, 12))
-        lens[..., :2] = assumed_focal_px if self.focal_px is None else self.focal_px
-        lens[..., 2:4] = self.principal_point
-        if self.distortion is not None:
-            lens[..., 4:] = self.distortion
-        return lens
 
     def _given(self) -> dict[str, np.ndarray]:
         return {name: getattr(self, name) for name in _SHAPES if getattr(self, name) is not None}

@@ -181,10 +181,17 @@ class Frontend:
         used = batch.table.points
         scores = np.inf if batch.scores is None else _as_float32(batch.scores[:, used])
         with np.errstate(all="ignore"):  # missing points are NaN or worse until they are masked
-            points = geometry.Points(*(batch.pixels[:, used, axis].astype(self.dtype) for axis in (0, 1)), scores)
-            lens, weights = Lens.of_rows(batch.lens.astype(self.dtype)), batch.table.weights.astype(self.dtype)
-            arguments = (points, weights, lens, batch.left[:, None], batch.thresholds)
-            return geometry.prepare(*arguments, self.skeleton, self.normalisation, self._numpy)
+            x, y = (batch.pixels[:, used, axis].astype(self.dtype) for axis in (0, 1))
+            return geometry.prepare(
+                geometry.Points(x, y, scores),
+                batch.table.weights.astype(self.dtype),
+                Lens.of_rows(batch.lens.astype(self.dtype)),
+                batch.left[:, None],
+                batch.thresholds,
+                self.skeleton,
+                self.normalisation,
+                self._numpy,
+            )
 
     def lift(self, batch: Batch, network: Network, max_misfit: float = MAX_MISFIT) -> Lifts:
         """Lift at least one person. `network` is a runner's `run`."""
