@@ -1,131 +1,242 @@
-import csv
+"""`gfdeploy lift`: files as people have them, what it refuses, and streams."""
+
+import io
 import json
+import subprocess
+import sys
+import tracemalloc
 
 import detector_files as files
 import numpy as np
 import pytest
-from helpers import error_of, gfdeploy, report, shared
-from PIL import Image
+from helpers import drift_mm, error_of, gfdeploy, report, shared
 
-from examples.live_loop import lift_live, pretend_detector
-from graformer_deploy import InputError, Smoother, Tracker
-from graformer_deploy.formats.resolve import Hints, read_detections
-from graformer_deploy.formats.writers import write_lifted
-from graformer_deploy.lifting.file import lift_all, smoothed
-from graformer_deploy.pose.skeleton import BODY16
+from graformer_deploy import Camera, InputError
+from graformer_deploy.formats.hints import Hints
+from graformer_deploy.lifting.file import lift_file
+from graformer_deploy.lifting.stream import MAX_LINE_BYTES, Stream
+from graformer_deploy.motion.options import MotionOptions
 
 PERSON = files.points()[0]
+CAMERA = {"image_size": (1000, 1000), "focal_px": 1145}
+CAMERA_FLAGS = "--image-size", "1000x1000", "--focal-px", 1145
 
 
-@pytest.fixture
-def scene(tmp_path):
-    """Two people, then nobody, then the two in the other order, one of them mostly hidden."""
-    hidden = PERSON * (np.arange(17) < 6)[:, None]
-    frames = {4: [PERSON, PERSON + [400, 0, 0]], 5: [], 7: [PERSON + [405, 0, 0], hidden]}
-    people = [[{"keypoints": p[:, :2], "keypoint_scores": p[:, 2]} for p in frame] for frame in frames.values()]
-    records = [{"frame_id": frame, "instances": found} for frame, found in zip(frames, people, strict=True)]
-    return files.write_json(tmp_path / "scene.json", records)
+def lift_case(lifter, name, smooth=False, **hints):
+    return lift_file(files.CASES / name, lifter, Hints(**CAMERA | hints), MotionOptions(smooth)).lifted
 
 
-def test_nothing_is_dropped_in_any_output(scene, bundle, tmp_path):
-    arguments = "lift", scene, "--model", bundle, "--layout", "coco17", "--image-size", "1280x960", "--focal-px", 1145
-    facts, *_ = (report(*arguments, "--out", tmp_path / f"out.{suffix}") for suffix in ("npz", "json", "csv"))
-    assert (facts["poses"], facts["invalid"], facts["frames"]) == (4, 1, 3)
-    arrays = np.load(tmp_path / "out.npz")
-    assert (arrays["frame"].tolist(), arrays["all_frames"].tolist()) == ([4, 4, 7, 7], [4, 5, 7])
-    assert (arrays["track"][:3].tolist(), arrays["valid"].tolist()) == ([0, 1, 1], [True, True, True, False])
-    assert tuple(arrays["joint_names"]) == BODY16.joint_names
-    assert 3 < arrays["root_m"][0, 2] < 8
-    expected = np.concatenate([arrays["root_m"][:, None], arrays["positions_m"]], axis=1)
-
-    frames = json.loads((tmp_path / "out.json").read_text())["frames"]
-    assert [(frame["frame"], len(frame["people"])) for frame in frames] == [(4, 2), (5, 0), (7, 2)]
-    people = [[person["root_m"], *person["positions_m"]] for frame in frames for person in frame["people"]]
-    np.testing.assert_allclose(np.array(people, float), expected, atol=1e-5)
-    table = np.genfromtxt(tmp_path / "out.csv", delimiter=",", skip_header=1)
-    assert table[:, 0].tolist() == [4, 4, 5, 7, 7]
-    np.testing.assert_allclose(np.delete(table, 2, axis=0)[:, 3:].reshape(4, 17, 3), expected, atol=1e-5)
-
-
-def test_pictures(scene, bundle, tmp_path):
-    for name, count in (("still.png", 1), ("moving.gif", 2)):
-        arguments = "--layout", "coco17", "--smooth", "--out", tmp_path / "out.npz", "--plot", tmp_path / name
-        gfdeploy("lift", scene, "--model", bundle, *arguments)
-        with Image.open(tmp_path / name) as picture:
-            assert picture.n_frames == count
-            assert len(picture.convert("RGB").getcolors(10**6)) > 50
-
-
-def test_neither_the_input_nor_an_earlier_output_is_lost(scene, bundle, tmp_path):
-    before = scene.read_bytes()
-    assert "is the input" in error_of("lift", scene, "--model", bundle, "--out", scene)
-    (tmp_path / "out.csv").write_text("earlier")
-    assert "--layout" in error_of("lift", scene, "--model", bundle, "--out", tmp_path / "out.csv")
-    assert (scene.read_bytes(), (tmp_path / "out.csv").read_text()) == (before, "earlier")
+def error_mm(lifted, truth):
+    valid = lifted.valid
+    return drift_mm(lifted.positions_m[valid], np.load(files.CASES / truth)[: len(valid)][valid])
 
 
 @pytest.mark.parametrize(
-    ("name", "cell"),
-    [("=HYPERLINK(1)", "'=HYPERLINK(1)"), ("@a", "'@a"), ("1-2", "'1-2"), ("007", "'007"), ('Zoë, "Z"', 'Zoë, "Z"')],
+    ("name", "hints", "poses"),
+    [
+        ("control.npy", {}, 20),
+        ("minus_one.npy", {"layout": "coco17"}, 20),
+        ("trt_pose18.npy", {}, 20),
+        ("movenet_yx.npy", {"axes": "yx"}, 20),
+        ("movenet_5d.npy", {}, 20),
+        ("y_up.csv", {"axes": "y-up"}, 20),
+        ("mediapipe_xyz.npy", {}, 20),
+        ("label_first.csv", {}, 20),
+        ("pixels.trc", {}, 20),
+        ("pyskl.pkl", {}, 20),
+        ("point_objects.json", {}, 3),
+        ("posenet.json", {}, 3),
+        ("openpifpaf.json", {}, 2),
+        ("coco_annotations.json", {}, 1),
+        ("bare_frame_person.csv", {}, 50),
+        ("pd_default_noindex.csv", {"layout": "coco17"}, 50),
+        ("pd_empty_rows.csv", {}, 50),
+        ("pd_multi.csv", {}, 50),
+        ("savetxt_header.csv", {}, 50),
+        ("cp1252.csv", {}, 50),
+        ("lines.jsonl", {}, 50),
+        ("scores100.npz", {}, 50),
+        ("npz_score.npz", {}, 50),
+    ],
 )
-def test_text_stays_text_in_a_spreadsheet(name, cell, lifter, tmp_path):
-    found = read_detections(files.deeplabcut(tmp_path / "input", name), BODY16, Hints())
-    write_lifted(lift_all(lifter, found), tmp_path / "out.csv")
-    with (tmp_path / "out.csv").open(encoding="utf-8-sig") as file:
-        assert {row["track_name"] for row in csv.DictReader(file)} == {cell}
+def test_files_as_people_have_them(name, hints, poses, lifter):
+    lifted = lift_case(lifter, name, **hints)
+    assert len(lifted.valid) == poses
+    assert lifted.valid.sum() >= 0.9 * (poses - 10 * (name == "pd_empty_rows.csv"))
+    assert error_mm(lifted, "truth50.npy" if poses == 50 else "truth.npy") < 60  # misread, they are 380 and more
 
 
-def test_tracks_survive_crossing_and_gaps():
-    tracker, rng = Tracker(), np.random.default_rng(0)
-    for frame in range(80):
-        people = np.stack([PERSON[:, :2] + [8 * frame, 0], PERSON[:, :2] + [640 - 8 * frame, 10]])
-        order = np.array([0, 1]) if frame == 0 else np.array([1]) if 60 < frame < 66 else rng.permutation(2)
-        assert tracker.update(people[order] + rng.normal(0, 1, (17, 2))).tolist() == order.tolist()
-    assert tracker.update(np.empty((0, 17, 2))).tolist() == []
-    assert tracker.update([PERSON[:, :2] + 5000, PERSON[:, :2] * np.nan]).tolist() == [2, -1]
+@pytest.mark.parametrize(
+    ("name", "hints", "cause"),
+    [
+        ("control.npy", {"layout": "h36m17"}, "do not fit the layout h36m17, and they do fit coco17"),
+        ("control.npy", {"focal_px": 26}, "no camera has a focal length of 26"),
+        ("control.npy", {"image_size": (320, 240), "focal_px": None}, "no camera gives these points"),
+        ("named_dlc.csv", {"layout": "coco17"}, "left_thigh_top, right_thigh_top, sternum, throat, belly are unknown"),
+        ("movenet_yx.npy", {"layout": "coco17"}, "sideways; add --axes yx"),
+        ("y_up.csv", {"layout": "coco17"}, "upside down; add --axes y-up"),
+        ("sleap.slp", {}, "SLEAP"),
+    ],
+)
+def test_what_would_be_wrong_is_refused(name, hints, cause, lifter):
+    with pytest.raises(InputError, match=cause):
+        lift_case(lifter, name, **hints)
 
 
-def test_a_placeholder_id_is_not_a_track(lifter, tmp_path):
-    records = [
-        {"image_id": frame, "idx": 0, "keypoints": (PERSON + [x, 0, 0]).ravel()} for frame in (1, 2) for x in (0, 500)
+def test_frames_videos_names_and_times_are_written_out(bundle, tmp_path):
+    def lift(name):
+        report("lift", files.CASES / name, "--model", bundle, *CAMERA_FLAGS, "--smooth", "--out", tmp_path / "o.json")
+        return json.loads((tmp_path / "o.json").read_text())["frames"]
+
+    frames = lift("two_videos")
+    assert [(frame["video"], frame["frame"]) for frame in frames] == [(name, n) for name in "ab" for n in range(3)]
+    assert frames[4]["frame_name"] == "b_000000000001_keypoints.json"
+    assert [frame["people"][0]["track"] for frame in frames] == [0, 0, 0, 1, 1, 1]
+    assert [(frame["frame_name"], len(frame["people"])) for frame in lift("image_name.csv")] == [
+        ("p0.jpg", 2),
+        ("p1.jpg", 2),
     ]
-    found = read_detections(files.write_json(tmp_path / "input", records), BODY16, Hints())
-    assert lift_all(lifter, found).track.tolist() == [0, 1, 0, 1]
+    assert [frame["frame"] for frame in lift("yolo_sparse")] == [139, 9000, 18000]
+    assert [frame["time_s"] for frame in lift("time_ms.csv")[:3]] == [0, 0.033, 0.066]
+    assert lift("timestamp_names.csv")[1]["time_s"] == pytest.approx(1_700_000_000.033, abs=1e-4)
 
 
-def test_smoothing_steadies_jitter_and_follows_motion():
-    smoother, rng = Smoother(), np.random.default_rng(0)
-    still, moving = rng.normal(0, 0.01, (90, 16, 3)), np.arange(90)[:, None, None] / 30 * np.ones((16, 3))
-    out = np.array(
-        [smoother.update([a, b], ["a", "b"], n / 30) for n, (a, b) in enumerate(zip(still, moving, strict=True))]
-    )
-    assert out[30:, 0].std() < 0.55 * still.std()
-    assert np.abs(out[30:, 1] - moving[30:]).max() < 0.02
-    assert np.isnan(smoother.update(still[:1] * np.nan, ["a"], 3.0)).all()
-    np.testing.assert_allclose(smoother.update(still[:1], ["b"], 9.0), still[:1], atol=1e-7)
-    with pytest.raises(InputError, match="after the last"):
-        smoother.update(still[:1], ["b"], 9.0)
+@pytest.mark.parametrize("name", ["time_ms.csv", "timestamp_names.csv"])
+def test_smoothing_goes_by_the_files_own_times(name, lifter):
+    raw, smooth = (np.diff(lift_case(lifter, name, smooth).positions_m, axis=0).std() for smooth in (False, True))
+    assert smooth < raw / 2
 
 
-def test_smoothing_a_file_is_causal(lifter, tmp_path):
-    found = read_detections(files.named_csv(tmp_path / "input"), BODY16, Hints())
-    whole, start = (smoothed(lift_all(lifter, part), 30).positions_m for part in (found, found[:2]))
-    np.testing.assert_allclose(whole[:2], start, atol=1e-6)
+def test_an_arrays_slot_is_no_id(lifter):
+    lifted = lift_case(lifter, "two_people.npy")
+    on_the_left = lifted.people.keypoints_px[:, 0, 0] < 500
+    assert len(set(zip(on_the_left.tolist()[:60], lifted.track.tolist()[:60], strict=True))) == 2
 
 
-def test_the_live_loop_example(lifter):
-    frames = list(lift_live(pretend_detector(40)))
-    assert all(list(frame) == [0, 1] for frame in frames)
-    raw = np.array([lifter.lift(pixels, "coco17", (1920, 1080))[0] for pixels, _ in pretend_detector(40)])
-    assert np.diff([frame[0] for frame in frames], axis=0).std() < 0.5 * np.diff(raw, axis=0).std()
+def test_a_label_with_an_accent_in_another_encoding(lifter):
+    assert lift_case(lifter, "cp1252.csv").people.track_names == {0: r"Jos\xe9"}
+
+
+@pytest.mark.parametrize("layout", ["body25", "body25b", "coco18", "trt_pose18"])
+def test_the_fit_tells_the_layout(layout, lifter, tmp_path):
+    assert lift_file(files.write_npy(tmp_path / "array", files.points(layout)), lifter, Hints()).layout == layout
+
+
+def test_someone_lying_down_lifts_where_the_axes_are_known(lifter, tmp_path):
+    lying = files.points()[..., [1, 0, 2]] * [1, -1, 1] + [0, 1000, 0]
+    records = [{"image_id": frame, "keypoints": person.ravel()} for frame, person in enumerate(lying)]
+    for path, axes in (
+        (files.write_json(tmp_path / "coco", records), None),
+        (files.write_npz(tmp_path / "npz", keypoints_px=lying, layout="coco17"), None),
+        (files.write_npy(tmp_path / "npy", lying), "xy"),
+    ):
+        assert lift_file(path, lifter, Hints("coco17", axes=axes)).lifted.valid.sum() >= 3
+
+
+def test_a_file_that_mostly_fails_names_the_likely_cause(lifter, tmp_path):
+    def lift(values, **hints):
+        path = files.write_npz(tmp_path / "npz", keypoints_px=values[..., :2], scores=values[..., 2], layout="coco17")
+        return lift_file(path, lifter, Hints(**hints)).lifted
+
+    with pytest.raises(InputError, match=r"do not fit their points.*another order"):
+        lift(files.points()[:, np.random.default_rng(0).permutation(17)])
+    with pytest.raises(InputError, match=r"only 0 of 4 people.*--min-score 0.1$"):
+        lift(files.points() * [1, 1, 0.2])
+    assert lift(files.points() * [1, 1, 0.2], min_score=0.1).valid.all()
+    with pytest.raises(InputError, match=r"--min-score 0$"):
+        lift(files.points() * [1, 1, 0])
+    with pytest.raises(InputError, match="joints that this model needs"):
+        lift(files.points() * (np.arange(17) < 5)[:, None])
+
+
+def test_low_scores_are_lifted_or_name_the_flag(bundle, tmp_path):
+    done = gfdeploy("lift", files.CASES / "low_scores.npy", "--model", bundle, "--out", tmp_path / "o.npz")
+    assert np.load(tmp_path / "o.npz")["valid"].mean() > 0.5 or "--min-score 0.2" in done.stderr
+
+
+def test_a_hands_side_is_the_one_that_it_appears_to_be(hand_lifter, tmp_path):
+    assert error_mm(lift_case(hand_lifter, "selfie_hand.csv", side_labels="swapped"), "truth_hand.npy") < 35
+    pixels = np.loadtxt(files.CASES / "selfie_hand.csv", delimiter=",", skiprows=1, usecols=(3, 4)).reshape(20, 21, 2)
+    with_depth = np.concatenate([pixels, np.load(files.CASES / "truth_hand.npy")[..., 2:]], axis=2)
+    for label in ("Left", "Right", None):
+        frames = [{"frame": n, "handedness": label, "landmarks": hand} for n, hand in enumerate(with_depth)]
+        lifted = lift_file(files.write_json(tmp_path / "hands", frames), hand_lifter, Hints(**CAMERA)).lifted
+        assert np.mean(lifted.people.side == "left") >= 0.9
+        assert error_mm(lifted, "truth_hand.npy") < 35
+    frames = [{"frame": n, "handedness": "Right", "landmarks": pixels[0]} for n in range(30)]
+    with pytest.raises(InputError, match="--side-labels swapped"):
+        lift_file(files.write_json(tmp_path / "hands", frames), hand_lifter, Hints(**CAMERA))
+
+
+def test_a_calibration_from_a_file_or_inside_the_npz(bundle, lifter, tmp_path):
+    matrix, distortion = [[900, 0, 610], [0, 910, 470], [0, 0, 1]], [-0.2, 0.05, 0, 0, 0]
+    pixels = files.points()[..., :2]
+    expected = lifter.lift(pixels, "coco17", camera=Camera.from_opencv(matrix, distortion, files.SIZE))
+    calibration = {
+        "camera_matrix": matrix,
+        "distortion_coefficients": distortion,
+        "image_width": 1280,
+        "image_height": 960,
+    }
+    flags = "--camera", files.write_json(tmp_path / "camera.json", calibration)
+    inside = files.write_npz(tmp_path / "b", keypoints_px=pixels, camera_matrix=matrix, distortion=distortion)
+    for arguments in ((files.write_npy(tmp_path / "a", pixels), *flags), (inside,)):
+        gfdeploy("lift", *arguments, "--model", bundle, "--backend", "onnxruntime", "--out", tmp_path / "o.npz")
+        with np.load(tmp_path / "o.npz") as arrays:
+            np.testing.assert_allclose(arrays["positions_m"], expected, atol=1e-5)
+            assert (arrays["root_m"][:, 2] > 2).all()
+    arguments = "lift", tmp_path / "a", *flags, "--model", bundle, "--out", tmp_path / "o.npz"
+    assert "for images of 1280x960" in error_of(*arguments, "--image-size", "3840x2160")
+
+
+def test_the_summary(bundle, tmp_path):
+    (tmp_path / "graformer-bundle").symlink_to(bundle)
+    hidden = PERSON * (np.arange(17) < 3)[:, None]
+    frames = {4: [PERSON, PERSON + [400, 0, 0]], 5: [], 7: [PERSON + [405, 0, 0], hidden]}
+    files.write_json(tmp_path / "in", [{"frame": n, "people": people, "mood": 1} for n, people in frames.items()])
+    done = gfdeploy("lift", "in", "--out", "o.csv", cwd=tmp_path)
+    assert "(coco17): 4 poses, 3 frames" in done.stdout
+    assert "1 had too few joints and 0 did not fit" in done.stdout
+    assert "Lifted by body in graformer-bundle" in done.stdout
+    assert "Not read: mood." in done.stderr
+
+
+def test_nothing_is_lost_and_the_output_is_checked_first(bundle, tmp_path):
+    source = files.coco_results(tmp_path / "in.json")
+    before = source.read_bytes()
+    assert "is the input" in error_of("lift", source, "--model", bundle, "--out", source)
+    (tmp_path / "out.csv").write_text("earlier")
+    assert "h36m17" in error_of("lift", source, "--model", bundle, "--layout", "h36m17", "--out", tmp_path / "out.csv")
+    assert (source.read_bytes(), (tmp_path / "out.csv").read_text()) == (before, "earlier")
+    assert "cannot write" in error_of("lift", "absent", "--model", "absent", "--out", source / "out.csv")
+
+
+def test_motion_options_reach_the_output(bundle, tmp_path):
+    clip = "lift", shared("data/clips/lab_camera1.npz"), "--model", bundle
+    facts = report(*clip, "--height-m", 1.7, "--upright", "--angles", "--track", 0, "--out", tmp_path / "o.npz")
+    assert (facts["fps"], facts["smoothed"], facts["axes"], facts["invalid"]) == (60, True, "upright", 0)
+    with np.load(tmp_path / "o.npz") as arrays:
+        head = arrays["positions_m"][:, 9] + arrays["root_m"]
+        assert 1.3 < head[0, 2] < 1.8
+        assert any("angle" in name for name in arrays)
+    gfdeploy(*clip, "--fps", 50, "--out", tmp_path / "o.bvh", "--plot", tmp_path / "o.png")
+    assert "Frame Time: 0.02" in (tmp_path / "o.bvh").read_text()
+    assert (tmp_path / "o.png").read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.parametrize("name", ["lab_camera2", "outdoor_sport", "squat", "waist_up"])
+def test_real_clips_lift_as_they_stand(name, lifter):
+    path = shared(f"data/clips/{name}.npz")
+    lifted = lift_file(path, lifter, Hints()).lifted
+    assert lifted.valid.mean() > 0.9
+    assert lifted.people.frames.rate() == np.load(path)["fps"]
 
 
 @pytest.mark.parametrize(
-    ("name", "layout", "people"),
-    [("alphapose_halpe26.json", None, 1), ("openpose_body25b", "body25b", 2), ("mmpose_wholebody133.json", None, 6)],
+    ("name", "people"), [("alphapose_halpe26.json", 1), ("openpose_body25b", 2), ("mmpose_wholebody133.json", 6)]
 )
-def test_real_detector_files_give_plausible_people(name, layout, people, lifter):
-    lifted = lift_all(lifter, read_detections(shared(f"data/detectors/{name}"), BODY16, Hints(layout)))
+def test_real_detector_files_give_plausible_people(name, people, lifter):
+    lifted = lift_file(shared(f"data/detectors/{name}"), lifter, Hints()).lifted
     assert lifted.valid.all()
     assert len(set(lifted.track)) == people
     poses = lifted.positions_m
@@ -135,3 +246,70 @@ def test_real_detector_files_give_plausible_people(name, layout, people, lifter)
     np.testing.assert_allclose(limbs.mean(axis=(0, 1)), [0.43, 0.43, 0.28, 0.22], atol=0.05)
     assert np.mean(np.abs(limbs[:, 0] / limbs[:, 1] - 1)) < 0.12
     assert np.mean(limbs.std(axis=0) / limbs.mean(axis=0)) < 0.12
+
+
+def line(content):
+    return json.dumps(content, default=np.ndarray.tolist).encode() + b"\n"
+
+
+def answers(lifter, lines, smooth=True):
+    stream = Stream(lifter, Hints(image_size=files.SIZE), MotionOptions(smooth))
+    return [json.loads(stream.answer(line(content))) for content in lines]
+
+
+def test_a_stream_answers_each_line_before_the_next_is_sent(bundle):
+    command = [sys.executable, "-m", "graformer_deploy", "lift", "-", "--out", "-", "--model", bundle]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+        for frame, people in enumerate([[PERSON], [], [PERSON + [300, 0, 0], PERSON]]):
+            process.stdin.write(line(people))
+            process.stdin.flush()
+            answer = json.loads(process.stdout.readline())
+            assert (answer["frame"], len(answer["people"])) == (frame, len(people))
+        assert [person["track"] for person in answer["people"]] == [1, 0]
+        process.stdin.close()
+    assert process.returncode == 0
+
+
+def test_a_stream_gives_lifts_poses_and_smooths_them(lifter):
+    noisy = PERSON + np.random.default_rng(0).normal(0, 2, (40, 17, 3)) * [1, 1, 0]
+    lines = [{"timestamp": 500 + 40 * n, "people": [{"id": 7, "keypoints": person}]} for n, person in enumerate(noisy)]
+    raw, smooth = answers(lifter, lines, smooth=False), answers(lifter, lines)
+    assert [frame["time_s"] for frame in smooth[1:3]] == [0.54, 0.58]
+    assert {frame["people"][0]["track"] for frame in smooth} == {7}
+    raw, smooth = (np.array([frame["people"][0]["positions_m"] for frame in frames]) for frames in (raw, smooth))
+    np.testing.assert_allclose(raw, lifter.lift(noisy[..., :2], "coco17", files.SIZE), atol=2e-5)
+    assert np.diff(smooth, axis=0).std() < 0.6 * np.diff(raw, axis=0).std()
+
+
+def test_a_stream_keeps_named_ids_and_the_numbers_of_empty_frames(lifter):
+    def frame(number, *names):
+        return {"frame": number, "people": [{"person": name, "keypoints": PERSON} for name in names]}
+
+    frames = answers(lifter, [frame(4, "Ann"), frame(6), frame(9, "Bo", "Ann")])
+    assert [frame["frame"] for frame in frames] == [4, 6, 9]
+    assert [(person["track"], person["track_name"]) for person in frames[2]["people"]] == [(1, "Bo"), (0, "Ann")]
+
+
+def test_a_bad_line_is_answered_and_the_stream_goes_on(lifter):
+    source = io.BytesIO(line([PERSON]) + b'{"people": [\n' + b"1" * (MAX_LINE_BYTES + 9) + b"\n" + line([PERSON]))
+    with pytest.raises(InputError, match="2 of the lines"):
+        Stream(lifter, Hints(), MotionOptions()).run(source, sink := io.BytesIO())
+    _, broken, long, last = map(json.loads, sink.getvalue().splitlines())
+    assert (broken["line"], long["line"], last["people"][0]["valid"]) == (2, 3, True)
+    assert "not valid JSON" in broken["error"]
+    assert "longer than" in long["error"]
+
+
+def test_a_stream_in_which_nobody_is_lifted_fails(lifter):
+    with pytest.raises(InputError, match="--min-score"):
+        Stream(lifter, Hints("coco17"), MotionOptions()).run(io.BytesIO(line([PERSON * [1, 1, 0.2]])), io.BytesIO())
+
+
+def test_a_streams_memory_does_not_grow(lifter):
+    stream, sizes = Stream(lifter, Hints(), MotionOptions(smooth=True)), []
+    tracemalloc.start()
+    for frame in range(300):
+        stream.answer(line({"frame": frame, "people": [{"track_id": frame, "keypoints": PERSON}]}))
+        sizes.append(tracemalloc.get_traced_memory()[0])
+    tracemalloc.stop()
+    assert min(sizes[-20:]) - min(sizes[100:120]) < 60_000  # each track that stayed would add 1,500 bytes

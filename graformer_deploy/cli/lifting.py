@@ -1,7 +1,11 @@
 """lift."""
 
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
@@ -10,66 +14,204 @@ from graformer_deploy.cli.output import note, print_json, working
 from graformer_deploy.errors import InputError
 from graformer_deploy.system.builtin import DEFAULT_BUNDLE
 
+if TYPE_CHECKING:
+    from graformer_deploy.lifter import Lifter
+    from graformer_deploy.lifting.file import LiftedFile
+
+_PIPE = Path("-")
+
 
 def lift(
-    file: Annotated[Path, Argument(help="A detector's output: a file, or a folder with one for each frame.")],
-    out: Annotated[Path, Option(help="Where to write: .npz, .json or .csv.")],
+    file: Annotated[
+        Path, Argument(help="A detector's output: a file, a folder with one for each frame, or - for standard input.")
+    ],
+    out: Annotated[
+        Path, Option(help="Where to write: .npz, .json, .jsonl, .csv, .bvh, .trc, or - for JSON Lines on stdout.")
+    ],
     model: Annotated[
         str | None, Option(help="A built-in model, checkpoint or bundle. By default ./graformer-bundle, or else body.")
     ] = None,
     layout: o.Layout = None,
     image_size: o.ImageSize = None,
     focal_px: o.Focal = None,
+    camera: o.CameraFile = None,
+    axes: o.Axes = None,
     side: o.Side = None,
-    min_score: Annotated[float | None, Option(help="A point with a lower score is missing (0.3).")] = None,
-    smooth: Annotated[bool, Option("--smooth", help="Smooth each track with a One Euro filter.")] = False,
-    fps: Annotated[float, Option(min=1.0, help="The frame rate, for --smooth and a GIF.")] = 30.0,
+    side_labels: Annotated[
+        str | None, Option(help="true or swapped: whether the file's hands appear in the image as their labels say.")
+    ] = None,
+    min_score: Annotated[
+        float | None, Option(help="A point with a lower score is missing. By default one below 0.3 is only a guess.")
+    ] = None,
+    max_misfit: Annotated[
+        float | None, Option(help="A pose that misses its points by more of the person's size is not valid (0.15).")
+    ] = None,
+    fps: Annotated[
+        float | None, Option(min=1.0, help="The frame rate. By default the file's own times or rate, or else 30.")
+    ] = None,
+    smooth: Annotated[
+        bool | None,
+        Option("--smooth/--no-smooth", help="Steady each track and its bones. On by default only in a stream."),
+    ] = None,
+    height_m: Annotated[
+        float | None, Option(help="The person's height, which sets the bone lengths. Implies --smooth.")
+    ] = None,
+    upright: Annotated[
+        bool, Option("--upright", help="Write z up with the floor at zero, in place of the camera's axes.")
+    ] = False,
+    angles: Annotated[
+        bool, Option("--angles", help="Also write joint angles; with --plot x.png, draw them over time.")
+    ] = False,
+    track: Annotated[int | None, Option(help="Write only this track.")] = None,
     plot: Annotated[Path | None, Option(help="Also draw 2D beside 3D: .png or .gif.")] = None,
     backend: o.Backend = None,
     threads: o.Threads = None,
     json: o.Json = False,
 ) -> None:
-    """Turn a 2D detector's file into 3D poses."""
-    with working("lifting"):
-        from graformer_deploy.formats.resolve import read_detections
-        from graformer_deploy.formats.writers import check_suffix, write_lifted
-        from graformer_deploy.lifter import Lifter
-        from graformer_deploy.lifting.file import lift_all, smoothed
+    """Turn a 2D detector's file into 3D poses. `lift - --out -` answers each line of JSON as it comes."""
+    from graformer_deploy.motion.options import MotionOptions
+    from graformer_deploy.pose.geometry import MAX_MISFIT
 
-        check_suffix(out)
-        if plot:
-            check_suffix(plot, (".png", ".gif"))
-        if file.exists() and out.exists() and file.samefile(out):
-            raise InputError(f"--out is the input, {file}; choose another name")
-        if file.resolve() == out.resolve().parent and out.suffix.lower() == ".json":
-            raise InputError(f"{out} would be among the input's frames; write it outside {file}")
-        hints = o.hints(layout, image_size, focal_px, side)
-        model = model or (str(DEFAULT_BUNDLE) if DEFAULT_BUNDLE.is_dir() else "body")
-        lifter = Lifter.load(model, backend or "auto", threads)
-        found = read_detections(file, lifter.frontend.skeleton, hints)
-        lifted = lift_all(lifter, found, min_score)
-        lifted = smoothed(lifted, fps) if smooth else lifted
-        write_lifted(lifted, out)
-        if plot:
-            from graformer_deploy.reports.plot import plot_lifted
-
-            plot_lifted(lifted, lifter.frontend, plot, fps, min_score)
-    facts = {
-        "out": str(out),
-        "format": found.format,
-        "layout": found.layout,
-        "poses": len(found),
-        "invalid": int((~lifted.valid).sum()),
-        "frames": len(found.all_frames),
-        "tracks": len(set(lifted.track.tolist()) - {-1}),
-        "model": model,
-        "backend": lifter.description,
-    }
-    if found.image_size is None:
-        note("With no --image-size, each pose is as seen from a camera that points straight at that person.")
-    if json:
-        return print_json(facts)
-    return print(
-        "Read {format} ({layout}): {poses:,} poses, {frames:,} frames, {tracks:,} tracks; "
-        "{invalid:,} had too few joints.\nLifted by {model} with {backend}, into {out}.".format(**facts)
+    live = file == out == _PIPE
+    if live and (upright or angles or plot or track is not None):
+        raise InputError("--upright, --angles, --track and --plot need a whole clip; give --out a file's name")
+    if out == _PIPE and json:
+        raise InputError("--json and --out - both print to stdout; leave one out")
+    _check_outputs(file, out, plot)
+    hints = replace(
+        o.hints(layout, image_size, focal_px, side, camera, axes),
+        side_labels=o.one_of("--side-labels", side_labels, ("true", "swapped")),
+        fps=o.positive("--fps", fps),
+        min_score=min_score,
     )
+    max_misfit = MAX_MISFIT if max_misfit is None else o.positive("--max-misfit", max_misfit)
+    options = MotionOptions(live if smooth is None else smooth, height_m, upright, angles).for_output(out)
+    model = model or (str(DEFAULT_BUNDLE) if DEFAULT_BUNDLE.is_dir() else "body")
+
+    with working("loading the model") as say:
+        lifter, model_name = _load(model, backend or "auto", threads)
+        options.check(lifter.frontend.skeleton)
+        if not live:
+            from graformer_deploy.formats.writers import write_lifted
+            from graformer_deploy.lifting.file import lift_file
+
+            say("lifting")
+            with _as_file(file) as path:
+                result = lift_file(path, lifter, hints, options, max_misfit)
+            lifted = result.lifted if track is None else result.lifted.only_track(track)
+            written = [out] if out == _PIPE else write_lifted(lifted, out)
+            if plot:
+                from graformer_deploy.reports.plot import plot_lifted
+
+                plot_lifted(lifted, lifter.frontend, plot, min_score)
+    runs = {"model": model, "model_name": model_name, "backend": lifter.description}
+    if live:
+        from graformer_deploy.lifting.stream import Stream
+
+        note(f"Lifting each line by {_model_and_backend(runs)}.")
+        return Stream(lifter, hints, options, max_misfit).run(sys.stdin.buffer, sys.stdout.buffer)
+    if out == _PIPE:
+        from graformer_deploy.formats.writers.json import frame_lines
+
+        sys.stdout.buffer.write(frame_lines(lifted))
+    _print_notes(result)
+    facts = _facts(result, written) | runs | {"smoothed": options.smooth, "axes": lifted.axes}
+    return print_json(facts) if json else (note if out == _PIPE else print)(_summary(facts))
+
+
+def _load(model: str, backend: str, threads: int | None) -> tuple["Lifter", str]:
+    """The lifter, and the name of the model that its bundle was made from."""
+    from graformer_deploy.cache import open_model
+    from graformer_deploy.lifter import Lifter
+
+    return open_model(
+        model, backend, lambda bundle, artifact: (Lifter(bundle, artifact, threads), bundle.manifest.model)
+    )
+
+
+def _check_outputs(file: Path, out: Path, plot: Path | None) -> None:
+    """Before any work."""
+    from graformer_deploy.formats.writers import check_suffix
+    from graformer_deploy.system.files import check_writable
+
+    if plot:
+        check_suffix(plot, (".png", ".gif"))
+        check_writable(plot)
+    if out == _PIPE:
+        return
+    check_suffix(out)
+    check_writable(out)
+    if file.exists() and out.exists() and file.samefile(out):
+        raise InputError(f"--out is the input, {file}; choose another name")
+    if file.resolve() == out.resolve().parent and out.suffix.lower() == ".json":
+        raise InputError(f"{out} would be among the input's frames; write it outside {file}")
+
+
+@contextmanager
+def _as_file(file: Path) -> Iterator[Path]:
+    """A pipe can be read only once, so its content is kept in a file meanwhile."""
+    if file != _PIPE and not file.is_fifo():
+        yield file
+        return
+    import shutil
+    import tempfile
+
+    with tempfile.TemporaryDirectory() as folder:
+        copy = Path(folder, "stdin")
+        with copy.open("wb") as sink, sys.stdin.buffer if file == _PIPE else file.open("rb") as source:
+            shutil.copyfileobj(source, sink)
+        try:
+            yield copy
+        except InputError as error:
+            raise InputError(str(error).replace(str(copy), "the input")) from None
+
+
+def _print_notes(result: "LiftedFile") -> None:
+    reading = result.reading
+    for remark in reading.notes:
+        note(remark)
+    if reading.unread:
+        more = f" and {len(reading.unread) - 8} more" if len(reading.unread) > 8 else ""
+        note(f"Not read: {', '.join(name[:30] for name in reading.unread[:8])}{more}.")
+    if reading.people.camera is None:
+        note("With no --image-size, each pose is as seen from a camera that points straight at that person.")
+
+
+def _facts(result: "LiftedFile", written: list[Path]) -> dict[str, Any]:
+    from graformer_deploy.motion.tracks import track_keys
+    from graformer_deploy.system.files import printable
+
+    people = result.lifted.people
+    frames, _ = people.timeline
+    tracks = track_keys(replace(people, side=None), result.lifted.track)
+    return {
+        "out": printable(written[0]),
+        "files": [printable(path) for path in written],
+        "format": result.reading.format,
+        "layout": result.layout,
+        "poses": len(people),
+        "invalid": result.too_few_joints + result.unfit,
+        "too_few_joints": result.too_few_joints,
+        "unfit": result.unfit,
+        "frames": len(frames),
+        "videos": max(1, len(frames.video_names)),
+        "tracks": len(set(tracks.tolist()) - {-1}),
+        "fps": frames.rate(),
+        "unread": list(result.reading.unread),
+    }
+
+
+def _summary(facts: dict[str, Any]) -> str:
+    counted = ["poses", "frames", *["videos"] * (facts["videos"] > 1), "tracks"]
+    counts = ", ".join(f"{facts[name]:,} {name}" for name in counted)
+    lost = f"{facts['too_few_joints']:,} had too few joints and {facts['unfit']:,} did not fit their points"
+    steps = ", smoothed" * facts["smoothed"] + ", upright" * (facts["axes"] == "upright")
+    return (
+        f"Read {facts['format']} ({facts['layout']}): {counts}; {lost}.\n"
+        f"Lifted by {_model_and_backend(facts)}{steps}, into {', '.join(facts['files'])}."
+    )
+
+
+def _model_and_backend(facts: dict[str, Any]) -> str:
+    where = "" if facts["model"] == facts["model_name"] else f" in {facts['model']}"
+    return f"{facts['model_name']}{where} with {facts['backend']}"

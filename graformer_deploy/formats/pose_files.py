@@ -1,4 +1,4 @@
-"""A `People` from a file: the plain npz of docs/training.md, or anything that `lift` reads."""
+"""A `People` from a file: the plain npz of docs/training.md, BVH motion, or anything that `lift` reads."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -7,58 +7,80 @@ from pathlib import Path
 import numpy as np
 
 from graformer_deploy.errors import InputError
-from graformer_deploy.formats.arrays import check_rows, read_arrays
-from graformer_deploy.formats.detections import MAX_POSES, Detections, read_sides
-from graformer_deploy.formats.readers import is_numpy, read_raw, reading
-from graformer_deploy.formats.readers.numpy_formats import POINT_KEYS, from_arrays
-from graformer_deploy.formats.resolve import Hints, resolve
+from graformer_deploy.formats.arrays import read_arrays
+from graformer_deploy.formats.bvh_reader import is_bvh, read_bvh
+from graformer_deploy.formats.hints import Hints
+from graformer_deploy.formats.readers import is_numpy, read_numpy, read_raw, reading
+from graformer_deploy.formats.readers.labels import as_sides
+from graformer_deploy.formats.readers.numpy_arrays import points_key, read_named_arrays
+from graformer_deploy.formats.reading import MAX_POSES
+from graformer_deploy.formats.resolve import resolve
 from graformer_deploy.pose.arguments import numbers
-from graformer_deploy.pose.camera import Camera
-from graformer_deploy.pose.names import layout_of_names
+from graformer_deploy.pose.names import canonical, places_by_name
 from graformer_deploy.pose.people import People
-from graformer_deploy.pose.skeleton import SKELETONS, Skeleton, skeleton_with
+from graformer_deploy.pose.skeleton import Skeleton, skeleton_with
+from graformer_deploy.system.files import printable
 
 _MAX_EXTENT_M = 10.0
 
 
 def read_poses(path: Path, skeleton: Skeleton, hints: Hints | None = None) -> People:
+    """The 2D points, 3D joints or both that a file holds, in its own order.
+
+    Args:
+        path: A file or a folder.
+        skeleton: That of the model which is to be trained, calibrated or scored.
+        hints: What the user says about the file.
+    """
+    if is_bvh(path):
+        return read_bvh(path, skeleton)
     hints = hints or Hints()
-    if not is_numpy(path):
-        return _pose_set(path, resolve(read_raw(path, skeleton.is_hand), path, skeleton, hints))
-    arrays = read_arrays(path)
     with reading(path):
-        if "positions_m" not in arrays:
-            found = from_arrays(arrays)
-            check_rows(path, len(found), MAX_POSES)
-            return _pose_set(path, resolve(found, path, skeleton, hints))
-        positions = _positions(arrays["positions_m"])
-        count = len(positions)
-        groups = arrays["action"].astype(str).reshape(count) if "action" in arrays else None
-        if "joint_names" in arrays and len(arrays["joint_names"]) == positions.shape[1]:
-            positions = _in_named_order(positions, arrays["joint_names"].astype(str).tolist(), skeleton)
-        if not set(POINT_KEYS) & set(arrays):
-            side = read_sides(np.broadcast_to(arrays.get("side", np.array(hints.side or "")).astype(str), count))
-            return People(path.name, positions_m=positions, side=side if skeleton.is_hand else None, groups=groups)
-        found = from_arrays(arrays)
-        if len(found) != count:
-            raise InputError(f"it has {len(found)} rows of 2D points and {count} of 3D joints")
-        own = skeleton if skeleton.joints == positions.shape[1] else skeleton_with(positions.shape[1])
-        if own and found.points.shape[1] == own.joints and not (hints.layout or found.layout or found.point_names):
-            found = replace(found, layout=own.name)  # pairs share their joints unless the file says otherwise
-    found = resolve(found, path, skeleton, hints if found.side is None else replace(hints, side=None))
-    return replace(_pose_set(path, found), positions_m=positions, groups=groups)
+        if not is_numpy(path):
+            people = resolve(read_raw(path, skeleton.is_hand), skeleton, hints)
+        elif "positions_m" in (arrays := read_arrays(path, MAX_POSES)):
+            people = _labelled(arrays, skeleton, hints)
+        else:
+            people = resolve(read_numpy(arrays, skeleton.is_hand), skeleton, hints)
+        if not len(people):
+            raise InputError(f"it holds no {hints.side} hand; leave out --side")
+    return replace(people, name=printable(path.name))
 
 
-def _pose_set(path: Path, found: Detections) -> People:
-    return People(
-        path.name,
-        found.points,
-        found.layout,
-        found.scores,
-        None,
-        Camera.of(found.image_size, found.focal_px, len(found)),
-        found.side,
-    )
+def _labelled(arrays: dict[str, np.ndarray], skeleton: Skeleton, hints: Hints) -> People:
+    positions = _positions(arrays.pop("positions_m"))
+    count, joints = positions.shape[:2]
+    groups = arrays.pop("action").astype(str).reshape(count) if "action" in arrays else None
+    names = arrays["joint_names"].astype(str).ravel().tolist() if "joint_names" in arrays else None
+    key = points_key(arrays) if any(array.ndim > 2 for array in arrays.values()) else None
+    points = arrays[key].shape[-2] if key else None
+    if names and len(names) == joints:
+        positions = _in_skeleton_order(positions, names, skeleton)
+        if points != joints:
+            del arrays["joint_names"]  # they name only the 3D joints
+    elif names and len(names) != points:
+        raise InputError(f"it has {len(names)} joint_names and {joints} 3D joints")
+    if key is None:
+        return _motion(People("", positions_m=positions, groups=groups), arrays, skeleton, hints.side)
+
+    paired = read_named_arrays(arrays, key, skeleton.is_hand)
+    if len(paired) != count:
+        raise InputError(f"it has {len(paired)} rows of 2D points and {count} of 3D joints")
+    own = skeleton if skeleton.joints == joints else skeleton_with(joints)
+    if own and points == joints and not (hints.layout or paired.people.layout or paired.point_names):
+        paired = paired.with_people(layout=own.name)  # pairs share their joints unless the file says otherwise
+    return resolve(paired.with_people(positions_m=positions, groups=groups), skeleton, hints)
+
+
+def _motion(people: People, arrays: dict[str, np.ndarray], skeleton: Skeleton, asked: str | None) -> People:
+    """3D joints alone. Where the file tells hands' sides, `asked` picks one; otherwise it supplies it."""
+    if not skeleton.is_hand:
+        return people
+    side = as_sides(np.broadcast_to(arrays.get("side", np.array(asked or "")).astype(str), len(people)))
+    if side is None:
+        raise InputError("a hand's side is neither left nor right")
+    people = replace(people, side=side)
+    return people[side == asked] if asked else people
 
 
 def _positions(values: np.ndarray) -> np.ndarray:
@@ -74,7 +96,14 @@ def _positions(values: np.ndarray) -> np.ndarray:
     return positions
 
 
-def _in_named_order(positions: np.ndarray, names: Sequence[str], skeleton: Skeleton) -> np.ndarray:
-    """Joints in a skeleton's order, where the names are all of that skeleton's."""
-    layout, sources = layout_of_names(names, skeleton.is_hand) or ("", [])
-    return positions[:, np.array(sources)] if layout in SKELETONS else positions
+def _in_skeleton_order(positions: np.ndarray, names: Sequence[str], skeleton: Skeleton) -> np.ndarray:
+    """The skeleton's joints, by name. One that was given only as edges has no names, and goes by count."""
+    if skeleton.joint_names[0] == "joint_0" and len(names) == skeleton.joints:
+        return positions
+    places = places_by_name(names)
+    if lacking := [joint for joint in skeleton.joint_names if canonical(joint) not in places]:
+        raise InputError(
+            f"its joint_names ({', '.join(names[:4])}, ...) lack {', '.join(lacking[:8])}, "
+            f"which a {skeleton.name} model has; rename them"
+        )
+    return positions[:, [places[canonical(joint)] for joint in skeleton.joint_names]]

@@ -1,125 +1,153 @@
-"""Settling what a file leaves open, from its own hints and the user's flags: the layout, the units and the sides."""
+"""Settling what a file leaves open, from its own clues and the user's flags: the camera, units, axes and sides.
 
-from dataclasses import dataclass, replace
-from pathlib import Path
+`in_pixels` comes first, then `point_order.in_layout`, then `with_sides`. `lifting` does the same with a model's help.
+"""
+
+from dataclasses import replace
 
 import numpy as np
 
 from graformer_deploy.errors import InputError
-from graformer_deploy.formats.detections import Detections
-from graformer_deploy.formats.readers import read_raw, reading
-from graformer_deploy.pose.arguments import per_person
-from graformer_deploy.pose.frontend import MIN_PIXEL
+from graformer_deploy.formats.hints import Hints
+from graformer_deploy.formats.point_order import in_layout, only_layout
+from graformer_deploy.formats.readers.points import sample_of
+from graformer_deploy.formats.reading import Axes, Reading
+from graformer_deploy.pose.camera import Camera
+from graformer_deploy.pose.frontend import MIN_PIXEL, present_points
 from graformer_deploy.pose.layouts import LAYOUTS
-from graformer_deploy.pose.names import layout_of_names
+from graformer_deploy.pose.people import People
 from graformer_deploy.pose.skeleton import HAND21, Skeleton
 
+__all__ = ["Hints", "in_pixels", "other_side", "resolve", "with_sides"]
 
-@dataclass(frozen=True)
-class Hints:
-    """What the user says about a file. Each overrides the file, except that a layout may not contradict it."""
-
-    layout: str | None = None
-    image_size: tuple[float, float] | None = None
-    focal_px: float | None = None
-    side: str | None = None
+_MAX_SHARE_OUTSIDE = 0.25  # of the people; a detector sees nobody who is wholly outside its image
 
 
-def read_detections(path: Path, skeleton: Skeleton, hints: Hints) -> Detections:
-    """A file's people in pixels, in a named layout, sorted by frame."""
-    found = resolve(read_raw(path, skeleton.is_hand), path, skeleton, hints)
-    return found if (np.diff(found.frame) >= 0).all() else found[np.argsort(found.frame, kind="stable")]
+def resolve(reading: Reading, skeleton: Skeleton, hints: Hints) -> People:
+    """The people in pixels and in a named layout, where that can be told without a model."""
+    reading = in_pixels(reading, hints)
+    reading = in_layout(reading, only_layout(reading, skeleton, hints.layout), skeleton, hints.min_score)
+    return with_sides(reading, skeleton, hints.side).people
 
 
-def resolve(found: Detections, path: Path, skeleton: Skeleton, hints: Hints) -> Detections:
-    with reading(path):
-        found = _with_layout(found, skeleton, hints.layout)
-        if found.scores is not None and not np.nan_to_num(found.scores).any():  # MediaPipe's hands leave it at 0
-            found = replace(found, scores=None)
-        found = _in_pixels(found, hints)
-        return _with_sides(found, hints.side) if skeleton.is_hand else replace(found, side=None)
+def in_pixels(reading: Reading, hints: Hints, check_size: bool = True) -> Reading:
+    """With its camera, and its points as pixels with x to the right and y down.
 
-
-def _with_layout(found: Detections, skeleton: Skeleton, asked: str | None) -> Detections:
-    count, known = found.points.shape[1], LAYOUTS | {skeleton.name: skeleton.joint_names}
-    for name in (asked, found.layout):
-        if name is not None and name not in known:
-            raise InputError(f"there is no layout {name!r}; expected one of: {', '.join(known)}")
-        if name is not None and len(known[name]) != count:
-            raise InputError(f"it has {count} points for each person, and layout {name} has {len(known[name])}")
-    if found.point_names is not None and len(found.point_names) != count:
-        raise InputError(f"it names {len(found.point_names)} points and holds {count}")
-    if found.point_names and (named := layout_of_names(found.point_names, skeleton.is_hand)):
-        layout, sources = named
-        theirs = layout_of_names(known[asked], skeleton.is_hand) if asked else named
-        if theirs is None or theirs[0] != layout:
-            raise InputError(f"its joint names are {layout}'s, not {asked}'s; leave out --layout")
-        columns, absent = [n or 0 for n in sources], np.array([n is None for n in sources])
-        points = np.where(absent[:, None], np.nan, found.points[:, columns])
-        found = replace(found, points=points, scores=None if found.scores is None else found.scores[:, columns])
-    elif asked and found.layout not in (None, asked):
-        raise InputError(f"it says that its layout is {found.layout}, not {asked}; leave out --layout")
-    else:
-        layout = asked or found.layout or _only_layout(found, known)
-    for_hands = layout in ("hand21", "wholebody133", "halpe136")
-    if (skeleton.is_hand and not for_hands) or (skeleton.is_body and layout == "hand21"):
-        other = "body" if skeleton.is_hand else "hand"
-        raise InputError(f"its layout is {layout}, which a {skeleton.name} model cannot use; add --model {other}")
-    return replace(found, layout=layout)
-
-
-def _only_layout(found: Detections, known: dict[str, tuple[str, ...]]) -> str:
-    count = found.points.shape[1]
-    fitting = [name for name in found.layouts or known if len(known[name]) == count]
-    if len(fitting) == 1 and not found.point_names:
-        return fitting[0]
-    if fitting := fitting or [name for name in known if len(known[name]) == count]:
-        cause = f"the joint names ({', '.join(found.point_names[:3])}, ...) are unknown" if found.point_names else ""
-        raise InputError(
-            f"{cause or f'{count} points do not tell the joint order'}; add --layout {' or '.join(fitting)}"
-        )
-    sizes = ", ".join(f"{name} ({len(names)})" for name, names in known.items())
-    raise InputError(f"no layout has its {count} points; name them like left_shoulder, or use one of: {sizes}")
-
-
-def _in_pixels(found: Detections, hints: Hints) -> Detections:
-    if hints.image_size is not None:
-        found = replace(found, image_size=per_person(hints.image_size, "the image size", len(found), 2))
-    if hints.focal_px is not None:
-        found = replace(found, focal_px=per_person(hints.focal_px, "the focal length", len(found)))
-    if found.focal_px is not None and found.image_size is None:
-        raise InputError("a focal length needs the image size too; add --image-size WxH")
-    sample = found.points[:: max(1, len(found) // 10_000)]
-    sample = sample[np.isfinite(sample) & (sample != 0)]
-    small = sample.size > 0 and np.mean(np.abs(sample) < MIN_PIXEL) > 0.9
-    if not (found.fractions or small):
-        return found
-    if not found.fractions and np.mean(sample < 0) > 0.2:
-        raise InputError("its points lie around zero, like metres or a network's input; expected pixels or 0 to 1")
-    if found.image_size is None:
+    `check_size` refuses an image size that many of the people are outside.
+    """
+    camera = _camera(reading.people.camera, hints)
+    fractions = reading.fractions or _are_fractions(reading.points)
+    axes = hints.axes or reading.axes
+    points = reading.points
+    if fractions and camera is None:
         raise InputError("its points are fractions of the image's width and height; add --image-size WxH")
-    return replace(found, points=found.points * found.image_size[:, None].astype(np.float32), fractions=False)
+    if fractions or axes != "xy":
+        points = _converted(points, camera, axes, fractions)
+    frames = reading.people.frames
+    if frames is not None and hints.fps is not None:
+        frames = replace(frames, fps=hints.fps, time_s=None)
+    reading = reading.with_people(keypoints_px=points, camera=camera, frames=frames)
+    if check_size:
+        _refuse_people_outside(reading.people)
+
+    like_mediapipe = not reading.axes_certain and (fractions or reading.depth is not None)
+    if like_mediapipe and reading.depth is not None and points.shape[1] == HAND21.joints:
+        reading = _without_unfilled_scores(reading)
+    mediapipe_body = like_mediapipe and reading.depth is not None and points.shape[1] == len(LAYOUTS["mediapipe33"])
+    axes_certain = reading.axes_certain or mediapipe_body or hints.axes is not None
+    return replace(reading, fractions=fractions, axes=axes, axes_certain=axes_certain, sides_certain=not like_mediapipe)
 
 
-def _with_sides(found: Detections, asked: str | None) -> Detections:
+def _camera(own: Camera | None, hints: Hints) -> Camera | None:
+    if hints.camera is not None:
+        if hints.focal_px is not None:
+            raise InputError("--camera takes the place of --focal-px; give one or the other")
+        own = hints.camera
+    if own is None:
+        if hints.focal_px is not None and hints.image_size is None:
+            raise InputError("a focal length needs the image size too; add --image-size WxH")
+        return Camera.of(hints.image_size, hints.focal_px)
+    if hints.image_size is not None and own.centre_px is not None and hints.focal_px is None:
+        reach = np.abs(own.centre_px / hints.image_size - 0.5).max()
+        if reach > 0.15 and (own.image_size != hints.image_size).any():
+            width, height = np.reshape(own.image_size, (-1, 2))[0]
+            raise InputError(f"the calibration is for images of {width:.0f}x{height:.0f}, not those of --image-size")
+    if hints.focal_px is not None:
+        return Camera(hints.image_size or own.image_size, hints.focal_px, world_to_camera=own.world_to_camera)
+    return own if hints.image_size is None else replace(own, image_size=np.array(hints.image_size))
+
+
+def _are_fractions(points: np.ndarray) -> bool:
+    sample = sample_of(points)
+    values = sample[present_points(sample, None)]
+    if not values.size or np.mean(np.abs(values) < MIN_PIXEL) <= 0.9:
+        return False
+    if np.mean(values < 0) > 0.2:
+        raise InputError("its points lie around zero, like metres or a network's input; expected pixels or 0 to 1")
+    return True
+
+
+def _converted(points: np.ndarray, camera: Camera | None, axes: Axes, fractions: bool) -> np.ndarray:
+    """A sentinel becomes NaN first, since it would be none afterwards."""
+    points = np.where(present_points(points, None)[..., None], points[..., ::-1] if axes == "yx" else points, np.nan)
+    size = None if camera is None else np.reshape(camera.image_size, (-1, 1, 2)).astype(np.float32)
+    if fractions and size is not None:
+        points *= size
+    if axes == "y-up":
+        height = size[..., 1] if size is not None else np.nan_to_num(points[..., 1]).max() + 1
+        points[..., 1] = height - points[..., 1]
+    return points
+
+
+def _without_unfilled_scores(reading: Reading) -> Reading:
+    """MediaPipe's hands have a `visibility`, which it leaves at 0."""
+    scores = reading.people.scores
+    return reading.with_people(scores=None) if scores is not None and not (scores > 0).any() else reading
+
+
+def _refuse_people_outside(people: People) -> None:
+    sample = people[sample_of(np.arange(len(people)))]
+    if sample.camera is None or sample.keypoints_px is None:
+        return
+    points, size = sample.keypoints_px, np.reshape(sample.camera.image_size, (-1, 1, 2))
+    present = present_points(points, sample.scores)
+    inside = present & ((points >= 0) & (points <= size)).all(axis=2)
+    outside = (10 * inside.sum(axis=1) < present.sum(axis=1))[present.any(axis=1)]
+    if outside.size and outside.mean() > _MAX_SHARE_OUTSIDE:
+        (width, height), (right, bottom) = size[0, 0], points[present].max(axis=0)
+        raise InputError(
+            f"no camera gives these points: {outside.mean():.0%} of the people are outside an image of "
+            f"{width:.0f}x{height:.0f}, and points reach ({right:.0f}, {bottom:.0f}); "
+            "give the size of the images that the detector saw with --image-size"
+        )
+
+
+def with_sides(reading: Reading, skeleton: Skeleton, asked: str | None) -> Reading:
     """A row for each hand. Where the file tells the sides, `asked` picks one; otherwise it supplies it."""
+    if not skeleton.is_hand:
+        return reading.with_people(side=None)
     if asked not in (None, "left", "right"):
         raise InputError(f"the side is {asked!r}; expected left or right")
-    if found.layout != "hand21":
-        names = LAYOUTS[str(found.layout)]
-        columns = [names.index(f"{side}_hand_{name}") for side in ("left", "right") for name in HAND21.joint_names]
-        found = replace(
-            found[np.arange(len(found)).repeat(2)],
-            points=found.points[:, columns].reshape(-1, HAND21.joints, 2),
-            scores=None if found.scores is None else found.scores[:, columns].reshape(-1, HAND21.joints),
-            side=np.tile(["left", "right"], len(found)),
-            layout="hand21",
-        )
-    side = np.full(len(found), "") if found.side is None else found.side
-    if asked is None and ((side == "") & np.isfinite(found.points).any(axis=(1, 2))).any():
+    if reading.people.layout != "hand21" and reading.people.positions_m is None:
+        reading = reading[np.arange(len(reading)).repeat(2)].with_people(side=np.tile(["left", "right"], len(reading)))
+    side = np.full(len(reading), "") if reading.people.side is None else reading.people.side
+    if asked is None and present_points(reading.points[side == ""], None).any():
         raise InputError("it does not say which hands are left and which right; add --side left or --side right")
     side = np.where(side == "", asked or "right", side)
-    found = replace(found, side=side, empty_frames=found.all_frames.tolist())
-    if asked and asked not in side:
-        raise InputError(f"it holds no {asked} hand; leave out --side")
-    return found[side == asked] if asked else found
+    reading = reading.with_people(side=side)
+    if reading.people.layout != "hand21":
+        reading = _hands_of_bodies(reading, side == "left")
+    return reading if asked is None else reading[side == asked]
+
+
+def other_side(side: np.ndarray) -> np.ndarray:
+    return np.where(side == "", "", np.where(side == "left", "right", "left"))
+
+
+def _hands_of_bodies(reading: Reading, left: np.ndarray) -> Reading:
+    """One hand from each row of a whole-body layout."""
+    names, scores = LAYOUTS[str(reading.people.layout)], reading.people.scores
+    lefts, rights = ([names.index(f"{side}_hand_{name}") for name in HAND21.joint_names] for side in ("left", "right"))
+    at = np.arange(len(left))[:, None], np.where(left[:, None], lefts, rights)
+    hands = reading.with_people(keypoints_px=reading.points[at], scores=None if scores is None else scores[at])
+    return replace(hands.with_people(layout="hand21"), depth=None)

@@ -1,42 +1,77 @@
 """Lifting all the people in a file."""
 
-from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from graformer_deploy.errors import InputError
-from graformer_deploy.formats.detections import Detections
+from graformer_deploy.formats.hints import Hints
 from graformer_deploy.formats.lifted import Lifted
+from graformer_deploy.formats.point_order import in_layout
+from graformer_deploy.formats.readers import read_raw, reading
+from graformer_deploy.formats.reading import Reading
+from graformer_deploy.formats.resolve import in_pixels
 from graformer_deploy.lifter import Lifter
-from graformer_deploy.motion.smoothing import Smoother
-from graformer_deploy.motion.tracks import complete_tracks, frame_slices, outlines
+from graformer_deploy.lifting.checks import advice_on_scores, check_axes, check_lifted
+from graformer_deploy.lifting.interpret import choose_layout, with_seen_sides
+from graformer_deploy.motion.options import MotionOptions
+from graformer_deploy.motion.swaps import unswap_people
+from graformer_deploy.motion.tracks import link_people
 from graformer_deploy.pose.frontend import present_points
-
-_ROWS_AT_ONCE = 16_384  # keeps the geometry's temporaries small
-
-
-def lift_all(lifter: Lifter, found: Detections, min_score: float | None = None) -> Lifted:
-    poses, roots, shapes = [], [], []
-    for start in range(0, len(found), _ROWS_AT_ONCE):
-        part = found[start : start + _ROWS_AT_ONCE]
-        camera = part.layout, part.image_size, part.scores, part.focal_px, part.side, min_score
-        poses.append(lifter.lift(part.points, *camera))
-        if part.focal_px is not None:
-            roots.append(lifter.locate(poses[-1], part.points, *camera))
-        shapes.append(outlines(part.points.astype(float), present_points(part.points, part.scores, min_score)))
-    track = complete_tracks(found.frame, found.track, found.side, np.concatenate(shapes))
-    return Lifted(
-        found, track, lifter.frontend.skeleton, np.concatenate(poses), np.concatenate(roots) if roots else None
-    )
+from graformer_deploy.pose.geometry import MAX_MISFIT
 
 
-def smoothed(lifted: Lifted, fps: float) -> Lifted:
-    if not 0 < fps < np.inf:
-        raise InputError(f"the frame rate is {fps}; expected a positive number")
-    found, smoother, joints = lifted.detections, Smoother(), lifted.skeleton.joints
-    parts = [lifted.positions_m] if lifted.root_m is None else [lifted.positions_m, lifted.root_m[:, None]]
-    poses = np.concatenate(parts, axis=1)
-    keys = (2 * lifted.track + (0 if found.side is None else found.side == "left")).tolist()  # one person has two hands
-    for rows in frame_slices(found.frame):
-        poses[rows] = smoother.update(poses[rows], keys[rows], int(found.frame[rows.start] - found.frame[0]) / fps)
-    return replace(lifted, positions_m=poses[:, :joints], root_m=None if lifted.root_m is None else poses[:, joints])
+class LiftedFile(NamedTuple):
+    lifted: Lifted
+    reading: Reading
+    layout: str  # the file's own
+    too_few_joints: int
+    unfit: int
+
+
+def lift_file(
+    path: Path, lifter: Lifter, hints: Hints, options: MotionOptions | None = None, max_misfit: float = MAX_MISFIT
+) -> LiftedFile:
+    """Read, track, lift and refine. Raises InputError, with the likely cause, where most of the poses would be wrong.
+
+    Args:
+        path: A detector's file or folder.
+        lifter: The model.
+        hints: What the user says about the file.
+        options: What to make of the poses; by default, nothing more.
+        max_misfit: As in `Lifter.lift`.
+    """
+    options, skeleton = options or MotionOptions(), lifter.frontend.skeleton
+    with reading(path):
+        settled, layout = read_settled(path, lifter, hints)
+    people = settled.people
+    track = link_people(people, present_points(settled.points, people.scores, hints.min_score))
+    if options.smooth:
+        people = unswap_people(people, track)
+    lifts = lifter.lift_people(people, hints.min_score, max_misfit)
+    with reading(path):
+        check_lifted(settled, lifts, lifter.frontend, hints.min_score)
+    roots = None if people.camera is None else lifts.roots
+    lifted = Lifted(people, track, skeleton, lifts.poses, roots, lifts.seen).refined(options)
+    too_few = np.isnan(lifts.misfit)
+    if too_few.mean() > 0.25 and (advice := advice_on_scores(settled, lifter.frontend, hints.min_score, 0.9)):
+        settled = settled.with_note(f"Many people have too few joints: {advice}.")
+    lost = ~lifted.valid  # smoothing bridges short gaps
+    return LiftedFile(lifted, settled, layout, int((lost & too_few).sum()), int((lost & ~too_few).sum()))
+
+
+def read_settled(path: Path, lifter: Lifter, hints: Hints) -> tuple[Reading, str]:
+    """A file's people in pixels, in one of the model's layouts and sorted by frame; and the file's own layout."""
+    skeleton = lifter.frontend.skeleton
+    settled = in_pixels(read_raw(path, skeleton.is_hand), hints)
+    layout = choose_layout(settled, lifter, hints)
+    settled = in_layout(settled, layout, skeleton, hints.min_score)
+    check_axes(settled, lifter.frontend, hints.min_score)
+    settled = with_seen_sides(settled, lifter, hints)
+    if not len(settled):
+        raise InputError(f"it holds no {hints.side} hand; leave out --side")
+    _, frame_index = settled.people.timeline
+    if (np.diff(frame_index) < 0).any():
+        settled = settled[np.argsort(frame_index, kind="stable")]
+    return settled, layout

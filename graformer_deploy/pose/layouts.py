@@ -38,6 +38,19 @@ LAYOUTS: dict[str, tuple[str, ...]] = {
     ),
 }
 
+# Orders that only files are read in. They reach a model by name, as one of the layouts above.
+_LSP = [*_side("right", "ankle knee hip"), *_side("left", _LEG), *_side("right", "wrist elbow shoulder")]
+_RIGHT_FIRST = [*_side("right", _ARM), *_side("left", _ARM), *_side("right", _LEG), *_side("left", _LEG)]
+FILE_LAYOUTS: dict[str, tuple[str, ...]] = {
+    "trt_pose18": (*_COCO, "neck"),
+    "mpii16": (*_LSP[:6], "pelvis", "thorax", "neck", "head_top", *_LSP[6:], *_side("left", _ARM)),
+    "mpi15": ("head_top", "neck", *_RIGHT_FIRST, "chest"),
+    "crowdpose14": (*_pairs(f"{_ARM} {_LEG}"), "head_top", "neck"),
+    "aic14": (*_RIGHT_FIRST, "head_top", "neck"),
+    "lsp14": (*_LSP, *_side("left", _ARM), "neck", "head_top"),
+    "coco13": ("nose", *_pairs(f"{_ARM} {_LEG}")),
+}
+
 # A joint is the weighted mean of its points that are present, so a point this light counts only when the rest are gone.
 _STAND_IN = 1e-6
 
@@ -49,15 +62,28 @@ _RECIPES: dict[str, list[dict[str, float]]] = {
     "spine": [dict.fromkeys(_pairs("hip shoulder"), 1.0)],
     "neck_nose": [{"nose": 1.0}, {"thorax": 1.0, "head": 1.0}],
     "head": [dict.fromkeys(_pairs("eye"), 1.0) | dict.fromkeys(["nose", *_pairs("ear")], _STAND_IN)],
+    # Joints of users' own skeletons.
+    "neck": [dict.fromkeys(_pairs("shoulder"), 1.0)],
+    "mid_hip": [dict.fromkeys(_pairs("hip"), 1.0)],
+    **{
+        f"{side}_{joint}": [{f"{side}_big_toe": 1.0}, {f"{side}_foot_index": 1.0}]
+        for side in ("left", "right")
+        for joint in ("big_toe", "toe", "foot_index")
+    },
 }
+
+
+def recipe_for(joint: str, point_names: tuple[str, ...], prefix: str = "") -> dict[str, float] | None:
+    """The weights of the named points that make this joint, or None if it cannot be made from them."""
+    recipes = [{prefix + joint: 1.0}, *_RECIPES.get(joint, [])]
+    return next((recipe for recipe in recipes if set(recipe) <= set(point_names)), None)
 
 
 def layout_matrix(point_names: tuple[str, ...], skeleton: Skeleton, prefix: str = "") -> np.ndarray | None:
     """The (J, K) weights of each joint on the K named points, or None if a joint cannot be made from them."""
     matrix = np.zeros((skeleton.joints, len(point_names)))
     for row, joint in zip(matrix, skeleton.joint_names, strict=True):
-        recipes = [{prefix + joint: 1.0}, *_RECIPES.get(joint, [])]
-        recipe = next((recipe for recipe in recipes if set(recipe) <= set(point_names)), None)
+        recipe = recipe_for(joint, point_names, prefix)
         if recipe is None:
             return None
         row[[point_names.index(point) for point in recipe]] = list(recipe.values())

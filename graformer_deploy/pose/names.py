@@ -2,9 +2,10 @@
 
 import re
 from collections.abc import Sequence
+from functools import lru_cache
 
 from graformer_deploy.errors import InputError
-from graformer_deploy.pose.layouts import LAYOUTS
+from graformer_deploy.pose.layouts import FILE_LAYOUTS, LAYOUTS
 from graformer_deploy.pose.skeleton import HAND21
 
 _SIDES = {"l": "left", "left": "left", "r": "right", "right": "right"}
@@ -13,14 +14,19 @@ _SYNONYMS = {
     **dict.fromkeys(["root", "hip", "hips"], "pelvis"),
     **dict.fromkeys(["neck_base", "nose_neck"], "neck_nose"),
     "torso": "spine",
+    **dict.fromkeys(["top_head", "headtop"], "head_top"),
     **dict.fromkeys(["hand_root", "hand_wrist"], "wrist"),
 }
 _FINGERS = {"forefinger": "index", "pinky": "little"}
 _KNUCKLES = {"thumb": ["cmc", "mcp", "ip", "tip"], "finger": ["mcp", "pip", "dip", "tip"]}
 _FACE = {"nose", "left_eye", "right_eye", "left_ear", "right_ear"}
-_TORSO = {"left_shoulder", "right_shoulder"}
+_SHOULDERS = {"left_shoulder", "right_shoulder"}
+_KNOWN = {name for names in (LAYOUTS | FILE_LAYOUTS).values() for name in names}
+# Names that stand for another where a file lacks it. Human3.6M calls an ankle a foot.
+_STAND_INS = {"left_ankle": "left_foot", "right_ankle": "right_foot", "neck_nose": "neck", "pelvis": "mid_hip"}
 
 
+@lru_cache(4096)
 def canonical(name: str) -> str:
     """`LShoulder`, `shoulder-left` and `LEFT_SHOULDER` all as `left_shoulder`; `INDEX_FINGER_TIP` as `index_4`."""
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z\d])", " ", name).lower()
@@ -36,32 +42,41 @@ def canonical(name: str) -> str:
 
 
 def is_known(name: str) -> bool:
-    return any(canonical(name) in names for names in LAYOUTS.values())
+    return canonical(name) in _KNOWN
+
+
+def places_by_name(names: Sequence[str]) -> dict[str, int]:
+    """Where each point is, under its canonical name and those that it can stand in for."""
+    places = {canonical(name): place for place, name in enumerate(names)}
+    for place, name in enumerate(names):
+        if places[canonical(name)] != place and is_known(name):
+            raise InputError(f"two of its points are {canonical(name)}, one of them named {name!r}")
+    return {name: places[other] for name, other in _STAND_INS.items() if other in places} | places
 
 
 def layout_of_names(names: Sequence[str], hands: bool) -> tuple[str, list[int | None]] | None:
-    """A layout that these points can be put in, with the source of each of its points; None if there is none."""
-    at = {canonical(name): n for n, name in enumerate(names)}
-    if twins := [name for n, name in enumerate(names) if at[canonical(name)] != n and is_known(name)]:
-        raise InputError(f"two of its points are {canonical(twins[0])}, one of them named {twins[0]!r}")
-    for side in ("left", "right"):  # Human3.6M calls an ankle a foot
-        if f"{side}_foot" in at:
-            at.setdefault(f"{side}_ankle", at[f"{side}_foot"])
-    if "neck" in at:
-        at.setdefault("neck_nose", at["neck"])
+    """A layout that these points can be put in, with the source of each of its points; None if there is none.
+
+    Args:
+        names: The points' names, in any usual spelling.
+        hands: Whether hands are wanted, where the names are of a body and its hands.
+    """
+    places = places_by_name(names)
 
     def as_layout(layout: str) -> tuple[str, list[int | None]]:
-        return layout, [at.get(name) for name in LAYOUTS[layout]]
+        return layout, [places.get(name) for name in LAYOUTS[layout]]
 
-    if hands and {"left_hand_wrist", "right_hand_wrist"} & set(at):
+    if hands and {"left_hand_index_1", "right_hand_index_1"} & set(places):
+        wrists = {f"{side}_hand_wrist": places.get(f"{side}_wrist") for side in ("left", "right")}
+        places = {name: place for name, place in wrists.items() if place is not None} | places
         return as_layout("wholebody133")
     for layout in ("hand21", "h36m17", "body16"):
-        if set(LAYOUTS[layout]) <= set(at):
+        if set(LAYOUTS[layout]) <= set(places):
             return as_layout(layout)
-    if not _FACE & set(at) and (head := next((name for name in ("head", "forehead", "head_top") if name in at), None)):
-        at["nose"] = at[head]
-    known = set(LAYOUTS["coco17"]) & set(at)
-    strangers = len(names) - len(known)
-    # With only part of COCO's body, the rest of the names might be its other joints under words we do not know.
-    whole = set(LAYOUTS["coco17"]) - _FACE <= known or (strangers <= 2 and len(known - _FACE) >= 6)
-    return as_layout("coco17") if known >= _TORSO and whole else None
+    head = next((name for name in ("head", "forehead", "head_top") if name in places), None)
+    if head and not _FACE & set(places):
+        places["nose"] = places[head]
+    has_every_limb = set(LAYOUTS["coco17"]) - _FACE <= set(places)
+    # With only part of a body, an unknown left or right point might be one of the rest.
+    doubtful = any(canonical(name).startswith(("left_", "right_")) and not is_known(name) for name in names)
+    return as_layout("coco17") if set(places) >= _SHOULDERS and (has_every_limb or not doubtful) else None

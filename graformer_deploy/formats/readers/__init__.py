@@ -1,71 +1,166 @@
-"""Reading any detector's file. The format is told from the content."""
+"""Reading a file of 2D points. Its content tells which reader it needs: arrays, a tree such as JSON, or a table."""
 
 import csv
+import gc
+import io
+import json
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
+
+import numpy as np
 
 from graformer_deploy.errors import InputError, first_line
-from graformer_deploy.formats.arrays import NPY_MAGIC, NPZ_MAGIC, check_rows, check_size, read_arrays
-from graformer_deploy.formats.detections import MAX_POSES, Detections
-from graformer_deploy.formats.readers.csv_formats import read_csv
-from graformer_deploy.formats.readers.json_formats import read_json
-from graformer_deploy.formats.readers.numpy_formats import from_arrays
+from graformer_deploy.formats.arrays import NPY_MAGIC, check_rows, check_size, read_arrays
+from graformer_deploy.formats.readers.foreign import refuse_foreign
+from graformer_deploy.formats.readers.numpy_arrays import points_key, read_named_arrays
+from graformer_deploy.formats.readers.tables import read_table
+from graformer_deploy.formats.readers.trees import read_tree
+from graformer_deploy.formats.readers.trees.parse import parse_json
 from graformer_deploy.formats.readers.ultralytics_txt import is_label_line, read_labels
+from graformer_deploy.formats.readers.video_sets import read_video_set
+from graformer_deploy.formats.readers.vocabulary import coordinate_of
+from graformer_deploy.formats.reading import MAX_POSES, Reading
+from graformer_deploy.formats.unpickle import unpickle
+from graformer_deploy.system.files import printable
+
+_PICKLE = re.compile(rb"\x80[\x02-\x05]")
+_NPZ = re.compile(rb"PK\x03\x04.{26}[^\x00]{1,300}?\.npy|PK\x05", re.DOTALL)
+_JSON = re.compile(r'\A(\{|\[\s*([][{"\d-]|null|NaN))|\A(//|/\*).*\{\s*"', re.DOTALL)
 
 
 @contextmanager
-def reading(path: Path) -> Iterator[None]:
+def reading(path: Path | str) -> Iterator[None]:
     """Whatever is wrong with a file's content leaves as one error that names the file."""
     try:
-        yield
+        with np.errstate(all="ignore"):  # a file may hold infinity, which is a missing point
+            yield
     except InputError as error:
-        raise InputError(str(error) if str(path) in str(error) else f"{path}: {error}") from None
-    except UnicodeDecodeError:
-        raise InputError(f"{path} is not UTF-8 text, nor a NumPy file; save it as UTF-8") from None
+        raise type(error)(str(error) if str(path) in str(error) else f"{path}: {error}") from None
     except KeyError as error:
         raise InputError(f"{path}: a record has no {error}") from None
-    except (TypeError, ValueError, IndexError, AttributeError, OverflowError, csv.Error) as error:
+    except (TypeError, ValueError, IndexError, AttributeError, OverflowError, RecursionError, csv.Error) as error:
         raise InputError(f"{path} is not laid out as its format should be: {first_line(error)}") from None
 
 
-def beginning(path: Path) -> bytes:
+def is_numpy(path: Path) -> bool:
+    start = b"" if path.is_dir() else _beginning(path)
+    return start.startswith(NPY_MAGIC) or _NPZ.match(start) is not None
+
+
+def read_raw(path: Path, hands: bool = False) -> Reading:
+    """A file's own points, in its own order and units.
+
+    Args:
+        path: A file, or a folder that holds a JSON, txt or npy file for each frame.
+        hands: Whether to choose hands over the body, where the file holds both.
+    """
+    with reading(path), _collector_paused():
+        result = _read_folder(path, hands) if path.is_dir() else _read_file(path, hands)
+        return result.with_people(name=printable(path.name))
+
+
+def read_numpy(arrays: dict[str, np.ndarray], hands: bool) -> Reading:
+    """The arrays of an npy or npz file, which may hold pickled lists and dicts."""
+    if (key := points_key(arrays)) is not None:
+        return read_named_arrays(arrays, key, hands)
+    content = {
+        name: array.tolist() if array.dtype.hasobject or not array.ndim else array for name, array in arrays.items()
+    }
+    return _read_objects(content.get("arr_0", content) if len(content) == 1 else content, hands, "NumPy")
+
+
+def _beginning(path: Path) -> bytes:
     if not path.exists():
         raise InputError(f"there is no file or folder {path}")
     with path.open("rb") as file:
         return file.read(2**16)
 
 
-def is_numpy(path: Path) -> bool:
-    return not path.is_dir() and beginning(path).startswith((NPY_MAGIC, NPZ_MAGIC + b"\x03\x04", NPZ_MAGIC + b"\x05"))
-
-
-def read_raw(path: Path, hands: bool = False) -> Detections:
-    """The file's own points, in its own order and units. A folder holds a JSON or txt file for each frame."""
-    with reading(path):
-        found = _read_folder(path, hands) if path.is_dir() else _read_file(path, hands)
-        check_rows(path, len(found), MAX_POSES)
-        return found
-
-
-def _read_file(path: Path, hands: bool) -> Detections:
+def _read_file(path: Path, hands: bool) -> Reading:
     if is_numpy(path):
-        return from_arrays(read_arrays(path, MAX_POSES))
+        return read_numpy(read_arrays(path, MAX_POSES), hands)
     check_size(path, path.stat().st_size)
-    text = beginning(path).decode("utf-8-sig", "ignore").replace("\0", "").lstrip()
+    start = _beginning(path)
+    if _PICKLE.match(start):
+        return _read_objects(unpickle(path.read_bytes(), path), hands, "pickle")
+    text = start.decode(json.detect_encoding(start), "replace").lstrip()
     if not text:
         raise InputError("it is empty")
-    if re.search(r'\A(\{|\[\s*[][])|\{\s*"', text[:2000]):
-        return read_json([path], hands)
-    return read_labels([path]) if is_label_line(text.splitlines()[0]) else read_csv(path)
+    if _JSON.match(text):
+        return _read_json(path, hands)
+    refuse_foreign(start)
+    if is_label_line(text.splitlines()[0]):
+        return read_labels([path])
+    with path.open(encoding="utf-8-sig", errors="backslashreplace") as file:
+        return read_table(file, hands)
 
 
-def _read_folder(path: Path, hands: bool) -> Detections:
-    files = sorted(file for file in path.iterdir() if not file.name.startswith("."))
-    check_size(path, sum(file.stat().st_size for file in files))
-    if documents := [file for file in files if file.suffix.lower() == ".json"]:
-        return read_json(documents, hands)
-    if labels := [file for file in files if file.suffix.lower() == ".txt" and file.name != "classes.txt"]:
+def _read_json(path: Path, hands: bool) -> Reading:
+    content = path.read_bytes()
+    if len(content) > 64 * MAX_POSES:  # a shorter file cannot hold too many
+        check_rows("it", content.count(b'"keypoints"'), MAX_POSES)
+    tree = parse_json(content, path.name)
+    del content
+    return read_table(_as_csv(tree), hands) if _is_table(tree) else read_tree(tree, hands)
+
+
+def _is_table(tree: Any) -> bool:
+    """Whether these are a table's rows as records: `{"nose_x": ..}`, or `{"frame": .., "landmark": .., "x": ..}`."""
+    if not (isinstance(tree, list) and tree and isinstance(tree[0], dict) and isinstance(tree[-1], dict)):
+        return False
+    flat = not any(isinstance(value, list | dict | np.ndarray) for value in tree[0].values())
+    return flat and any((coordinate := coordinate_of(key)) and coordinate.axis == "x" for key in tree[0])
+
+
+def _as_csv(records: list[dict]) -> io.StringIO:
+    text = io.StringIO()
+    writer = csv.DictWriter(text, list(dict.fromkeys(key for record in records for key in record)))
+    writer.writeheader()
+    writer.writerows(records)
+    text.seek(0)
+    return text
+
+
+def _read_objects(content: Any, hands: bool, format_name: str) -> Reading:
+    """What a pickle held."""
+    if (videos := read_video_set(content)) is not None:
+        return videos
+    arrays = content if isinstance(content, dict) else {"arr_0": content}
+    if all(isinstance(name, str) for name in arrays) and (key := points_key(arrays)) is not None:
+        plain = {name: np.asarray(value) for name, value in arrays.items() if not isinstance(value, dict)}
+        return replace(read_named_arrays(plain, key, hands), format=format_name)
+    return replace(read_tree(content, hands), format=format_name)
+
+
+def _read_folder(path: Path, hands: bool) -> Reading:
+    files = sorted(file for file in path.iterdir() if not file.name.startswith(".") and file.is_file())
+    documents, labels, arrays = (
+        [file for file in files if file.suffix.lower() == suffix and file.name != "classes.txt"]
+        for suffix in (".json", ".txt", ".npy")
+    )
+    chosen = max(documents, labels, arrays, key=len)
+    check_size(path, sum(file.stat().st_size for file in chosen))
+    if not chosen:
+        raise InputError("the folder holds no .json, .txt or .npy files; a table or an npz is lifted one at a time")
+    if chosen is labels:
         return read_labels(labels)
-    raise InputError("the folder holds no .json or .txt files")
+    if chosen is arrays:
+        tree = {printable(file.name): read_arrays(file, MAX_POSES)["arr_0"] for file in arrays}
+        return replace(read_tree(tree, hands), format="NumPy")
+    return read_tree({printable(file.name): parse_json(file.read_bytes(), file.name) for file in documents}, hands)
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """A parsed file holds no cycles, and looking for them would take as long as the parsing."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()

@@ -1,0 +1,130 @@
+"""Settling a file's layout and its hands' sides with the model's help: a wrong guess gives poses that do not fit."""
+
+import numpy as np
+
+from graformer_deploy.errors import InputError
+from graformer_deploy.formats.hints import Hints
+from graformer_deploy.formats.point_order import expected_layouts, in_layout, possible_layouts, unclear_layout
+from graformer_deploy.formats.reading import Reading
+from graformer_deploy.formats.resolve import other_side, with_sides
+from graformer_deploy.lifter import Lifter
+from graformer_deploy.pose.frontend import Lifts, present_points
+from graformer_deploy.pose.geometry import MAX_MISFIT
+
+_SAMPLE = 128
+_CLEAR_RATIO, _CLEAR_MARGIN = 1.4, 0.02  # how much worse a layout must fit than the best to be ruled out
+_MIN_SHAPES, _CLEAR_ERRORS = 8, 2.0  # how many hands, and standard errors, the fit alone needs to tell their side
+_DISTINCT = 0.1  # the least distance between two hands of size 1 that count as different shapes
+
+
+def sample_with_points(reading: Reading) -> Reading:
+    """A few of the people who have any points, from all through the file."""
+    spread = reading[:: max(1, len(reading) // (16 * _SAMPLE))]
+    rows = np.flatnonzero(present_points(spread.points, None).any(axis=1))
+    return spread[rows[:: max(1, -(-len(rows) // _SAMPLE))]]
+
+
+def misfits_by_layout(reading: Reading, lifter: Lifter, min_score: float | None) -> dict[str, float]:
+    """The median misfit in each possible layout that the model can use, best first. Infinite if nobody is lifted."""
+    skeleton, sample = lifter.frontend.skeleton, sample_with_points(reading)
+    misfits = {}
+    for layout in possible_layouts(reading, skeleton):
+        try:
+            trial = with_sides(in_layout(sample, layout, skeleton, min_score).with_people(side=None), skeleton, "right")
+            misfit = lifter.lift_people(trial.people, min_score).misfit
+        except InputError:
+            continue
+        misfits[layout] = float(np.nanmedian(misfit)) if np.isfinite(misfit).any() else np.inf
+    return dict(sorted(misfits.items(), key=lambda item: item[1]))
+
+
+def choose_layout(reading: Reading, lifter: Lifter, hints: Hints) -> str:
+    """The layout that is named, or usual for the format, unless another clearly fits better; or else the clear best."""
+    skeleton = lifter.frontend.skeleton
+    expected = expected_layouts(reading, skeleton, hints.layout)
+    if len(possible_layouts(reading, skeleton)) == 1:
+        return expected[0]
+    misfits = misfits_by_layout(reading, lifter, hints.min_score)
+    best = min(misfits.values(), default=np.inf)
+    if best == np.inf:
+        return expected[0]  # lifting will say why nobody is
+    rivals = [layout for layout, misfit in misfits.items() if misfit < _CLEAR_RATIO * best + _CLEAR_MARGIN]
+    if best > MAX_MISFIT:
+        return next((layout for layout in misfits if layout in expected), expected[0])
+    named = hints.layout or reading.people.layout
+    if named and named not in rivals and misfits.get(named, 0) > MAX_MISFIT * 2 / 3:
+        source = "leave out --layout" if hints.layout else "correct the file's layout"
+        raise InputError(f"its points do not fit the layout {named}, and they do fit {' and '.join(rivals)}; {source}")
+    if named:
+        return named
+    remaining = [layout for layout in rivals if layout in expected] or rivals
+    if len(remaining) > 1:
+        raise unclear_layout(reading, remaining)
+    return remaining[0]
+
+
+def with_seen_sides(reading: Reading, lifter: Lifter, hints: Hints) -> Reading:
+    """Each hand with the side that it appears to be, which is the one that the model needs.
+
+    A mirror shows the other hand, and MediaPipe's older API labels every hand as if it were seen in one.
+    """
+    skeleton, labels = lifter.frontend.skeleton, reading.people.side
+    if not skeleton.is_hand or reading.people.layout != "hand21":
+        return with_sides(reading, skeleton, hints.side)
+    if labels is None and hints.side is None and reading.depth is not None:
+        everyone = reading.with_people(side=np.full(len(reading), "right"))
+        reading = reading.with_people(side=np.where(_evidence_of_swap(everyone, lifter, hints) > 0, "left", "right"))
+    elif labels is not None and _labels_are_swapped(reading, lifter, hints):
+        reading = reading.with_people(side=other_side(labels))
+        if hints.side_labels is None:
+            reading = reading.with_note("Its hands appear as the opposite of their labels; `side` is as they appear.")
+    return with_sides(reading, skeleton, hints.side)
+
+
+def _labels_are_swapped(reading: Reading, lifter: Lifter, hints: Hints) -> bool:
+    if hints.side_labels is not None or reading.sides_certain:
+        return hints.side_labels == "swapped"
+    sample = sample_with_points(reading)
+    sample = sample[np.asarray(sample.people.side) != ""]
+    evidence = _evidence_of_swap(sample if reading.depth is not None else _distinct_hands(sample), lifter, hints)
+    evidence = evidence[np.isfinite(evidence)]
+    if not evidence.size:
+        return False
+    # A depth tells nearly every hand's side. The fit alone tells about 70% of them, so it takes many that agree.
+    standard_error = evidence.std() / np.sqrt(len(evidence))
+    fit_is_clear = len(evidence) >= _MIN_SHAPES and abs(evidence.mean()) > _CLEAR_ERRORS * standard_error
+    if reading.depth is not None or fit_is_clear:
+        return bool(evidence.mean() > 0)
+    raise InputError(
+        "it has no z to tell whether its hands appear as their labels say; add --side-labels swapped if they are "
+        "from MediaPipe's `solutions.hands`, or else --side-labels true"
+    )
+
+
+def _distinct_hands(reading: Reading) -> Reading:
+    """One hand of each shape, however it is turned in the image: the same shape would give the same error again."""
+    shapes = np.nan_to_num(reading.points) @ np.array([1, 1j])
+    shapes -= shapes.mean(axis=1, keepdims=True)
+    shapes /= np.linalg.norm(shapes, axis=1, keepdims=True) + 1e-12
+    alike = np.abs(shapes @ shapes.conj().T) ** 2 > 1 - _DISTINCT**2
+    kept: list[int] = []
+    for row in range(len(shapes)):
+        if not alike[row, kept].any():
+            kept.append(row)
+    return reading[np.array(kept, np.int64)]
+
+
+def _evidence_of_swap(reading: Reading, lifter: Lifter, hints: Hints) -> np.ndarray:
+    """For each hand, how much better it is explained as the other side. NaN if it cannot be lifted."""
+    assert reading.people.side is not None
+    both = reading.people, reading.with_people(side=other_side(reading.people.side)).people
+    as_labelled, swapped = (lifter.lift_people(people, hints.min_score, max_misfit=np.inf) for people in both)
+    if reading.depth is None:
+        return as_labelled.misfit - swapped.misfit
+    return _agreement(swapped, reading.depth) - _agreement(as_labelled, reading.depth)
+
+
+def _agreement(lifts: Lifts, depth: np.ndarray) -> np.ndarray:
+    """The correlation of our depths with the detector's."""
+    ours, theirs = (z - z.mean(axis=1, keepdims=True) for z in (lifts.poses[..., 2], np.nan_to_num(depth)))
+    return (ours * theirs).sum(axis=1) / (np.linalg.norm(ours, axis=1) * np.linalg.norm(theirs, axis=1) + 1e-12)
