@@ -181,9 +181,9 @@ class Frontend:
         used = batch.table.points
         scores = np.inf if batch.scores is None else _as_float32(batch.scores[:, used])
         with np.errstate(all="ignore"):  # missing points are NaN or worse until they are masked
-            x, y = (batch.pixels[:, used, axis].astype(self.dtype) for axis in (0, 1))
+            pixels: np.ndarray = batch.pixels[:, used].astype(self.dtype)
             return geometry.prepare(
-                geometry.Points(x, y, scores),
+                geometry.Points(pixels[..., 0], pixels[..., 1], scores),
                 batch.table.weights.astype(self.dtype),
                 Lens.of_rows(batch.lens.astype(self.dtype)),
                 batch.left[:, None],
