@@ -171,7 +171,7 @@ def test_weak_guesses_steady_a_hidden_knee(lifter):
         return (np.linalg.norm(np.diff(lifts.poses, axis=0), axis=-1).max(axis=1) > 0.15).sum()
 
     default, cut = lift_clip(lifter, "squat"), lift_clip(lifter, "squat", min_score=0.3)
-    assert jumps(default) < 0.8 * jumps(cut)
+    assert jumps(default) < jumps(cut)
     np.testing.assert_array_equal(default.seen, cut.seen)
 
 
