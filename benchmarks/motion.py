@@ -10,7 +10,6 @@ import tempfile
 import time
 import tracemalloc
 from collections.abc import Callable
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -18,9 +17,11 @@ import pybvh
 from filmed_motion import FOCAL_PX, IMAGE_SIZE, film
 from trc import TRCData
 
-from graformer_deploy import Camera, Lifter, Motion, Smoother, write_bvh, write_trc
+from graformer_deploy import Camera, InputError, Lifter, Motion, Smoother, write_bvh, write_trc
+from graformer_deploy.formats.hints import Hints
 from graformer_deploy.formats.lifted import Lifted
 from graformer_deploy.formats.writers import write_lifted
+from graformer_deploy.lifting.file import lift_file
 from graformer_deploy.motion.options import MotionOptions
 from graformer_deploy.motion.swaps import unswap_people
 from graformer_deploy.motion.tracks import link_people
@@ -38,21 +39,10 @@ BVH_NAMES = (
 SEED = 2  # the filters were tuned on the takes of seed 1
 
 
-def one_person(pixels: np.ndarray, layout: str, scores: np.ndarray | None, camera: Camera, fps: float) -> People:
-    frames, index = Frames.counted(len(pixels), fps), np.arange(len(pixels))
-    return People("", pixels, layout, scores, camera=camera, frames=frames, frame_index=index)
-
-
-def lifted_of(lifter: Lifter, people: People, track: np.ndarray) -> Lifted:
-    lifts = lifter.lift_people(people)
-    return Lifted(people, track, BODY16, lifts.poses, lifts.roots, lifts.seen)
-
-
-def three_ways(lifter: Lifter, people: People) -> dict[str, Motion]:
-    """Unsmoothed, as `lift --smooth` does it, and as a live loop does."""
-    track = np.zeros(len(people), int)
-    raw = lifted_of(lifter, people, track).motion()
-    smooth = lifted_of(lifter, unswap_people(people, track), track).refined(MotionOptions(smooth=True)).motion()
+def three_ways(lifter: Lifter, path: Path) -> dict[str, Motion]:
+    """A file's person unsmoothed, as `lift --smooth` gives them, and as a live loop does."""
+    raw = lift_file(path, lifter, Hints()).lifted.motion()
+    smooth = lift_file(path, lifter, Hints(), MotionOptions(smooth=True)).lifted.motion()
     return {"raw": raw, "file": smooth, "live": live(raw)}
 
 
@@ -107,19 +97,16 @@ def show(label: str, values: dict[str, float], digits: int = 1) -> None:
 
 
 def clips(lifter: Lifter, data: Path) -> None:
-    """Real video. Up is estimated, so the cameras' extrinsics are withheld."""
+    """Real video. Up is estimated, and the cameras' extrinsics only score it."""
     totals: dict[str, list[dict[str, float]]] = {"jumps": [], "knees": []}
     for path in sorted((data / "clips").glob("*.npz")):
         clip = dict(np.load(path))
-        camera = Camera(clip["image_size"])
-        if "camera_matrix" in clip:
-            camera = Camera.from_opencv(clip["camera_matrix"], image_size=clip["image_size"])
-        ways = three_ways(
-            lifter, one_person(clip["keypoints_px"], "mediapipe33", clip["scores"], camera, float(clip["fps"]))
-        )
-        print(f"{path.stem}: {ways['raw'].valid.sum()} of {len(ways['raw'])} frames lifted")
-        if not ways["raw"].valid.any():
+        try:
+            ways = three_ways(lifter, path)
+        except InputError as error:
+            print(f"{path.stem}: refused. {error}")
             continue
+        print(f"{path.stem}: {ways['raw'].valid.sum()} of {len(ways['raw'])} frames lifted")
         totals["jumps"].append({name: jumps(way.poses) for name, way in ways.items()})
         show("frames with a jump", totals["jumps"][-1], 0)
         show("widest range of a bone, %", {name: bone_spread(ways[name]) for name in ("raw", "file")}, 3)
@@ -157,7 +144,10 @@ def capture(lifter: Lifter, data: Path) -> None:
         takes = film(data, kind, 10 if kind == "squats" else 30, fps, SEED, faults)
         scores: dict[str, list[dict[str, float]]] = {}
         for take in takes:
-            ways = three_ways(lifter, one_person(take.pixels, "body16", None, Camera(IMAGE_SIZE, FOCAL_PX), take.fps))
+            with tempfile.NamedTemporaryFile(suffix=".npz") as file:
+                camera = {"image_size": IMAGE_SIZE, "focal_px": FOCAL_PX}
+                np.savez(file.name, keypoints_px=take.pixels, layout="body16", fps=take.fps, **camera)
+                ways = three_ways(lifter, Path(file.name))
             rows, roots = ways["raw"].valid & ways["file"].valid, take.truth_m[:, 0]
             truth = take.truth_m - roots[:, None]
             lag = lag_ms(live(Motion(truth, take.fps, roots=roots)).poses, truth, take.fps)
@@ -194,13 +184,12 @@ def long_clip(data: Path, poses: int, short_tracks: bool) -> People:
     clip = np.load(data / "clips" / "outdoor_sport.npz")
     rows = 10 + np.arange(poses) // (2 if short_tracks else 1) % 150
     pixels, scores = clip["keypoints_px"][rows], clip["scores"][rows]
-    people = one_person(pixels, "mediapipe33", scores, Camera((9000, 9000), 7000), 30)
-    if not short_tracks:
-        return people
-    index = np.arange(poses) // 2
-    pixels[..., 0] += (index // 10 % 8 * 1000)[:, None]
-    pixels[1::2, :, 1] += 3000
-    return replace(people, frames=Frames.counted(poses // 2, 30), frame_index=index)
+    index = np.arange(poses) // (2 if short_tracks else 1)
+    if short_tracks:
+        pixels[..., 0] += (index // 10 % 8 * 1000)[:, None]
+        pixels[1::2, :, 1] += 3000
+    camera, frames = Camera((9000, 9000), 7000), Frames.counted(index[-1] + 1, 30)
+    return People("", pixels, "mediapipe33", scores, camera=camera, frames=frames, frame_index=index)
 
 
 def cost(work: Callable[[], object]) -> str:

@@ -21,31 +21,9 @@ class Lifted:
     skeleton: Skeleton
     positions_m: np.ndarray  # (N, J, 3), NaN where there is no pose
     root_m: np.ndarray | None  # (N, 3), where the image size is known
-    seen: np.ndarray = None  # type: ignore  # (N, J)
+    seen: np.ndarray  # (N, J), which joints were observed and not guessed
     up: np.ndarray | None = None  # (N, 3) in the camera's axes, once the poses are upright
     angles_deg: dict[str, np.ndarray] = field(default_factory=dict)
-
-    def __post_init__(self) -> None:  # SHIM
-        if not isinstance(found := self.people, People):
-            from graformer_deploy.pose.camera import Camera
-            from graformer_deploy.pose.frames import Frames
-
-            number = found.all_frames
-            names = np.array([found.frame_names.get(n, "") for n in number.tolist()]) if found.frame_names else None
-            people = People(
-                "",
-                found.points,
-                found.layout,
-                found.scores,
-                None,
-                Camera.of(found.image_size, found.focal_px),
-                found.side,
-            )
-            frames = Frames(number, number * 0, names=names)
-            index = number.searchsorted(found.frame)
-            vars(self)["people"] = replace(people, frames=frames, frame_index=index, track_names=found.track_names)
-            vars(self)["detections"] = found
-            vars(self)["seen"] = np.isfinite(self.positions_m[..., 0])
 
     @property
     def valid(self) -> np.ndarray:

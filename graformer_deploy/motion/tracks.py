@@ -193,19 +193,3 @@ def _in_order_of_appearance(ids: np.ndarray) -> np.ndarray:
     """The same grouping, numbered from 0."""
     _, first_rows, groups = np.unique(ids, return_index=True, return_inverse=True)
     return first_rows.argsort().argsort()[groups]
-
-
-def outlines(points: np.ndarray, present: np.ndarray) -> np.ndarray:
-    place, radius = centres_and_radii(points, present)
-    return np.column_stack([place.real, place.imag, radius])
-
-
-def complete_tracks(
-    frame: np.ndarray, track: np.ndarray | None, side: np.ndarray | None, shapes: np.ndarray
-) -> np.ndarray:
-    from graformer_deploy.pose.frames import Frames
-
-    number, index = np.unique(frame, return_inverse=True)
-    points = shapes[:, None, :2] + shapes[:, None, 2:] * np.array([[1, 0], [-1, 0]])
-    people = People("", points, side=side, frames=Frames(number, number * 0), frame_index=index, track=track)
-    return link_people(people, shapes[:, [2, 2]] > 0)

@@ -47,9 +47,8 @@ def save_figure(figure: Figure, path: Path) -> None:
         figure.savefig(draft)
 
 
-def plot_lifted(lifted: Lifted, frontend: Frontend, path: Path, min_score: float | None = None, *old: Any) -> None:
+def plot_lifted(lifted: Lifted, frontend: Frontend, path: Path, min_score: float | None = None) -> None:
     """2D beside 3D: a PNG of the fullest frame, or a GIF of the whole file. Where there are angles, a PNG of those."""
-    min_score = old[0] if old else min_score
     if not lifted.valid.any():
         raise InputError("no person has a pose, so there is nothing to plot")
     animated = path.suffix.lower() == ".gif"
