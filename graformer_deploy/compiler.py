@@ -27,7 +27,7 @@ from graformer_deploy.bundle.manifest import DEFAULT_BUDGETS_MM, FORMAT_VERSION,
 from graformer_deploy.errors import InputError
 from graformer_deploy.export.assembly import Assembly, Reference
 from graformer_deploy.export.job import Job
-from graformer_deploy.formats.resolve import Hints
+from graformer_deploy.formats.hints import Hints
 from graformer_deploy.model.checkpoint import Checkpoint, checkpoint_bytes
 from graformer_deploy.model.fold import fold
 from graformer_deploy.model.load import load_model
@@ -174,7 +174,7 @@ def build(model: str | Path, options: Options, progress: Callable[[str], object]
             assembly.add_network(target, required=target in options.required)
         else:
             assembly.skipped[target] = f"not asked for; compile with --target {target}"
-        if row.lifts_for_all or target not in assembly.skipped:
+        if row.lift_writer and (row.lifts_for_all or target not in assembly.skipped):
             assembly.add_lift(target, required=target == GRAPHS and layout is not None)
     assembly.put_fastest_first()
     return assembly.bundle()

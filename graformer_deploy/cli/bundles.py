@@ -36,6 +36,8 @@ def compile(
     ] = None,
     image_size: o.ImageSize = None,
     focal_px: o.Focal = None,
+    camera: o.CameraFile = None,
+    axes: o.Axes = None,
     side: o.Side = None,
     heads: o.Heads = None,
     skeleton: o.SkeletonName = None,
@@ -60,7 +62,7 @@ def compile(
             max_drift_mm=max_drift_mm,
             layout=layout and layout.lower(),
             calib=calib,
-            calib_hints=o.hints(layout, image_size, focal_px, side),
+            calib_hints=o.hints(layout, image_size, focal_px, side, camera, axes),
             ranges=ranges,
             official=ImportOptions(heads, skeleton, units, normalisation, pose_radius),
         )

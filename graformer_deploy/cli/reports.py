@@ -23,6 +23,8 @@ def check(
     layout: o.Layout = None,
     image_size: o.ImageSize = None,
     focal_px: o.Focal = None,
+    camera: o.CameraFile = None,
+    axes: o.Axes = None,
     side: o.Side = None,
     json: o.Json = False,
 ) -> None:
@@ -33,7 +35,7 @@ def check(
         from graformer_deploy.reports import check as drift
 
         opened = read_bundle(bundle)
-        hints = o.hints(layout, image_size, focal_px, side)
+        hints = o.hints(layout, image_size, focal_px, side, camera, axes)
         poses = read_poses(data, opened.manifest.skeleton, hints) if data else None
         report = drift.check(opened, poses, o.one_backend(backend), max_drift_mm)
     if json:

@@ -73,8 +73,6 @@ class Assembly:
         """Write and verify the steps of `lift` for a target that has been added."""
         with self._attempt(f"{target} lift", required):
             writer = lift_writer_of(target)
-            if writer is None:
-                return
             written = writer.write(self._job)
             bundle = self.bundle()
             self._lift_artifacts += [self._judged(artifact, *writer.measure(bundle, artifact)) for artifact in written]

@@ -2,7 +2,6 @@
 
 import importlib
 from dataclasses import dataclass, field
-from importlib.util import find_spec
 from types import ModuleType
 
 import numpy as np
@@ -17,9 +16,9 @@ def writer_of(target: str) -> ModuleType:
     return importlib.import_module(f"{__package__}.{TARGETS[target].writer}")
 
 
-def lift_writer_of(target: str) -> ModuleType | None:
-    name = f"{__package__}.{TARGETS[target].lift_writer or 'lift_' + TARGETS[target].writer}"
-    return importlib.import_module(name) if find_spec(name) else None
+def lift_writer_of(target: str) -> ModuleType:
+    """For a target whose row names one."""
+    return importlib.import_module(f"{__package__}.{TARGETS[target].lift_writer}")
 
 
 @dataclass

@@ -286,9 +286,7 @@ def _check_lift(bundle: Bundle, only: str | None, budget_mm: float | None) -> tu
             continue
         try:
             with faults_as_unavailable("it cannot be measured here"):
-                writer = lift_writer_of(artifact.target)
-                assert writer is not None
-                drift_mm, ran = writer.measure(bundle, artifact)
+                drift_mm, ran = lift_writer_of(artifact.target).measure(bundle, artifact)
         except UnavailableError as error:
             not_run[f"{artifact.target} lift"] = str(error)
             continue

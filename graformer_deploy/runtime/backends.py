@@ -60,12 +60,21 @@ class Backend:
 
 
 _ROWS = (
-    Backend(name="fused", target="fused", writer="fused", runner="fused", needs_gpu=True, auto=True, takes_archs=True),
+    Backend(
+        name="fused",
+        target="fused",
+        writer="fused",
+        runner="fused",
+        needs_gpu=True,
+        auto=True,
+        takes_archs=True,
+    ),
     Backend(
         name="tensorrt",
         target="tensorrt",
         writer="tensorrt",
         runner="tensorrt",
+        lift_writer="lift_tensorrt",
         needs_gpu=True,
         auto=True,
         builds_on_loading=True,
@@ -75,16 +84,34 @@ _ROWS = (
         target="fused-cpu",
         writer="fused_cpu",
         runner="fused_cpu",
+        lift_writer="lift_fused_cpu",
+        lifts_for_all=True,
         auto=True,
         run_time_int8=True,
-        lifts_for_all=True,
-    ),
-    Backend(name="onnxruntime", target="onnx", writer="onnx", runner="onnxruntime", auto=True, cached_precision="fp32"),
-    Backend(
-        name="torchscript", target="torchscript", writer="torchscript", runner="torchscript", compares_precisions=False
     ),
     Backend(
-        name="torch-tensorrt", target="torch-tensorrt", writer="torch_tensorrt", runner="torch_tensorrt", needs_gpu=True
+        name="onnxruntime",
+        target="onnx",
+        writer="onnx",
+        runner="onnxruntime",
+        lift_writer="lift_onnx",
+        auto=True,
+        cached_precision="fp32",
+    ),
+    Backend(
+        name="torchscript",
+        target="torchscript",
+        writer="torchscript",
+        runner="torchscript",
+        lift_writer="lift_torchscript",
+        compares_precisions=False,
+    ),
+    Backend(
+        name="torch-tensorrt",
+        target="torch-tensorrt",
+        writer="torch_tensorrt",
+        runner="torch_tensorrt",
+        needs_gpu=True,
     ),
 )
 
