@@ -42,7 +42,11 @@ def number(value: float | None, form: str, unit: str = "") -> str | None:
 
 @contextmanager
 def working(stage: str) -> Iterator[Callable[[str], object]]:
-    """A spinner, and a way to change its text. What libraries print meanwhile stays out of stdout."""
+    """On a terminal a spinner, and a way to change its text. What libraries print meanwhile stays out of stdout."""
+    if not sys.stderr.isatty():
+        with redirect_stdout(sys.stderr):
+            yield lambda text: None
+        return
     from rich.console import Console
 
     with Console(stderr=True).status(stage) as status, redirect_stdout(sys.stderr):
