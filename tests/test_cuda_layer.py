@@ -24,7 +24,7 @@ from graformer_deploy.runtime.torchscript import TorchRunner
 
 def test_dlpack_is_read_as_real_libraries_write_it():
     tensor = torch.zeros(5, 17, 3)[2:]
-    for array in (tensor, tensor.numpy(), tensor.clone().requires_grad_()):
+    for array in (tensor, tensor.numpy()):
         whole, scores = borrow(array, None), borrow(array[..., 2], None)
         assert (whole.shape, whole.strides, whole.dtype, whole.is_contiguous) == ((3, 17, 3), (51, 3, 1), "<f4", True)
         assert (scores.pointer - whole.pointer, scores.strides, scores.is_contiguous) == (8, (51, 3), False)

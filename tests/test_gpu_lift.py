@@ -178,25 +178,45 @@ def test_the_example_in_torchs_graph(fast, host):
     assert_as_on_host(poses.cpu().numpy(), lift(host, points, camera=CAMERAS["ideal"]))
 
 
-def test_a_tensor_is_lifted_on_torchs_current_stream(fast, host, monkeypatch):
-    """With a mock of a CUDA tensor, so that this runs with any build of torch."""
+class MockCudaTensor(torch.Tensor):
+    """A CPU tensor that gives the address of a copy on the GPU, so that any build of torch can stand for a CUDA one."""
 
-    class CudaTensor(torch.Tensor):
-        @classmethod
-        def of(cls, array):
-            tensor = torch.Tensor._make_subclass(cls, torch.empty(0))
-            tensor.array, dlpack = array, DlpackArray(array)
-            tensor.__dlpack__, tensor.__dlpack_device__ = dlpack.__dlpack__, dlpack.__dlpack_device__
-            return tensor
+    is_cuda = True
+    __torch_function__ = torch._C._disabled_torch_function_impl
 
-        def new_empty(self, shape):
-            return spare
+    @classmethod
+    def of(cls, values, stream=None, index=...):
+        tensor = torch.tensor(values)[index].as_subclass(cls)
+        tensor.array = GpuArray(values, stream)[index]
+        return tensor
 
-    pixels = odd_people()[0][..., :2]
-    stream, graph = new_stream(), CudaGraph()
-    source, spare = CudaTensor.of(GpuArray(pixels)), CudaTensor.of(GpuArray(np.zeros((len(pixels), 16, 3), "f4")))
-    monkeypatch.setattr(torch.cuda, "current_stream", lambda device: SimpleNamespace(cuda_stream=int(stream)))
-    with graph.capturing(stream):
-        assert fast.lift(source, "coco17", camera=WIDE) is spare
-    graph.replay(stream)
-    assert_as_on_host(download(spare.array, stream), host.lift(pixels, "coco17", camera=WIDE))
+    def data_ptr(self):
+        return self.array.pointer
+
+    def get_device(self):
+        return 0
+
+    def new_empty(self, shape):
+        return self.of(np.zeros(shape, "f4"))
+
+
+def test_tensors_follow_torchs_current_stream(fast, host, monkeypatch):
+    points, _ = odd_people()
+    expected, current, other, graph = lift(host, points, camera=WIDE), new_stream(), new_stream(), CudaGraph()
+    monkeypatch.setattr(torch.cuda, "current_stream", lambda device: SimpleNamespace(cuda_stream=int(current)))
+
+    def tensors():
+        """They are still being written."""
+        return {
+            "pixels": MockCudaTensor.of(points, current, np.s_[..., :2]),
+            "scores": MockCudaTensor.of(points, current, np.s_[..., 2]),
+        }
+
+    options = {"layout": "coco17", "camera": WIDE}
+    assert_as_on_host(download(fast.lift(**tensors(), **options).array), expected)
+    given = tensors()
+    assert_as_on_host(download(fast.lift(**given, **options, stream=other).array, other), expected)
+    with graph.capturing(current):
+        poses = fast.lift(**given, **options)
+    graph.replay(current)
+    assert_as_on_host(download(poses.array, current), expected)

@@ -4,9 +4,8 @@ All that comes from the host goes by value in the launch, so a call copies nothi
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -25,8 +24,7 @@ _SIDES_A_LAUNCH = 64
 _NO_SCORES = Borrowed(0, (), (0, 0), "", None)
 
 
-@dataclass(frozen=True)
-class _People:
+class _People(NamedTuple):
     """A call's arguments, once checked. Addresses are on the device, and 0 is none."""
 
     pixels: Borrowed
@@ -184,8 +182,8 @@ class GpuLift:
 def _take_rows(call: DeviceCall, array: Any, name: str) -> Borrowed:
     """An array that may have gaps. The kernel takes its strides as unsigned 32-bit numbers."""
     borrowed = call.take(array, name)
-    if not all(0 <= stride < 2**32 for stride in borrowed.strides):
-        raise InputError(f"{name} is on the GPU, so it cannot run backwards in memory; copy it first")
+    if any(not 0 <= stride < 2**32 for stride in borrowed.strides):
+        raise InputError(f"{name} is on the GPU, so it cannot run backwards or have such wide gaps; copy it first")
     return borrowed
 
 

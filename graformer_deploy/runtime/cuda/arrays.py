@@ -1,9 +1,10 @@
-"""Other libraries' GPU arrays, through DLPack or `__cuda_array_interface__`."""
+"""Other libraries' GPU arrays, through DLPack or `__cuda_array_interface__`, and torch's tensors directly."""
 
 import ctypes
 import math
-from dataclasses import dataclass
-from typing import Any
+import sys
+from functools import lru_cache
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -17,6 +18,8 @@ LEGACY_STREAM = 1
 
 _CUDA, _CUDA_MANAGED = 2, 13  # DLPack's devices
 _DLPACK_TYPES = {(2, 32, 1): FLOAT32, (6, 8, 1): BOOL}  # by code, bits and lanes
+_TORCH_TYPES = {"torch.float32": FLOAT32, "torch.bool": BOOL}
+_OTHER_TYPE = "another type"
 
 
 class _DLTensor(ctypes.Structure):
@@ -39,8 +42,7 @@ _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c
 )
 
 
-@dataclass(frozen=True)
-class Borrowed:
+class Borrowed(NamedTuple):
     """An array that someone else owns."""
 
     pointer: int
@@ -55,11 +57,21 @@ class Borrowed:
 
     @property
     def is_contiguous(self) -> bool:
-        axes = zip(self.shape, self.strides, _packed_strides(self.shape), strict=True)
-        return 0 in self.shape or all(size == 1 or stride == packed for size, stride, packed in axes)
+        packed = _packed_strides(self.shape)
+        if self.strides == packed or 0 in self.shape:
+            return True
+        axes = zip(self.shape, self.strides, packed, strict=True)
+        return all(size == 1 or stride == packed_stride for size, stride, packed_stride in axes)
+
+
+def is_tensor(array: Any) -> bool:
+    torch = sys.modules.get("torch")  # a program that has not imported it has no tensors
+    return torch is not None and isinstance(array, torch.Tensor)
 
 
 def on_gpu(array: Any) -> bool:
+    if is_tensor(array):
+        return array.is_cuda
     if hasattr(array, "__dlpack_device__"):
         return array.__dlpack_device__()[0] in (_CUDA, _CUDA_MANAGED)
     return hasattr(array, "__cuda_array_interface__")
@@ -70,16 +82,25 @@ def borrow(array: Any, stream: int | None) -> Borrowed:
     return _from_dlpack(array, stream) if hasattr(array, "__dlpack__") else _from_interface(array)
 
 
-def _from_dlpack(array: Any, stream: int | None) -> Borrowed:
-    if (device := array.__dlpack_device__()[1]) != 0:
+def borrow_tensor(tensor: Any, current_stream: int) -> Borrowed:
+    """torch's DLPack makes a stream object and an event for each array, which a call of microseconds cannot afford."""
+    _require_first_gpu(tensor.get_device())
+    dtype = _TORCH_TYPES.get(str(tensor.dtype), _OTHER_TYPE)
+    return Borrowed(tensor.data_ptr(), tuple(tensor.shape), tensor.stride(), dtype, tensor, current_stream)
+
+
+def _require_first_gpu(device: int) -> None:
+    if device != 0:
         raise InputError(f"the array is on GPU {device} and the model on GPU 0; set CUDA_VISIBLE_DEVICES")
-    if getattr(array, "requires_grad", False):
-        array = array.detach()
+
+
+def _from_dlpack(array: Any, stream: int | None) -> Borrowed:
+    _require_first_gpu(array.__dlpack_device__()[1])
     capsule = array.__dlpack__(stream=stream)
     tensor = _DLTensor.from_address(_capsule_pointer(capsule, b"dltensor"))
     shape = tuple(tensor.shape[: tensor.ndim])
     strides = tuple(tensor.strides[: tensor.ndim]) if tensor.strides else _packed_strides(shape)
-    dtype = _DLPACK_TYPES.get((tensor.code, tensor.bits, tensor.lanes), "another type")
+    dtype = _DLPACK_TYPES.get((tensor.code, tensor.bits, tensor.lanes), _OTHER_TYPE)
     return Borrowed((tensor.data or 0) + tensor.byte_offset, shape, strides, dtype, capsule)
 
 
@@ -96,6 +117,7 @@ def _from_interface(array: Any) -> Borrowed:
     return Borrowed(interface["data"][0], shape, strides, dtype, array, pending_stream)
 
 
+@lru_cache(maxsize=256)
 def _packed_strides(shape: tuple[int, ...]) -> tuple[int, ...]:
     return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
 

@@ -4,7 +4,17 @@ import sys
 from typing import Any
 
 from graformer_deploy.errors import InputError
-from graformer_deploy.runtime.cuda.arrays import BOOL, FLOAT32, LEGACY_STREAM, Borrowed, DeviceArray, borrow, on_gpu
+from graformer_deploy.runtime.cuda.arrays import (
+    BOOL,
+    FLOAT32,
+    LEGACY_STREAM,
+    Borrowed,
+    DeviceArray,
+    borrow,
+    borrow_tensor,
+    is_tensor,
+    on_gpu,
+)
 from graformer_deploy.runtime.cuda.driver import api, checked, current_gpu, is_capturing
 
 _TYPE_NAMES = {FLOAT32: "float32", BOOL: "bool"}
@@ -21,14 +31,11 @@ class DeviceCall:
 
     def __init__(self, first: Any, stream: Any, own_stream: Any) -> None:
         self._first, self._borrowed = first, list[Borrowed]()
-        torch = sys.modules.get("torch")
-        self._torch = torch if torch and isinstance(first, torch.Tensor) else None
+        self._torch_stream: int | None = None
         if stream is not None:
             self.stream = stream_handle(stream)
-        elif self._torch:
-            self.stream = stream_handle(self._torch.cuda.current_stream(first.device))
         else:
-            self.stream = int(own_stream)
+            self.stream = self._torchs_current_stream() if is_tensor(first) else int(own_stream)
         self.capturing = is_capturing(self.stream)
         self._waits = stream is None and not self.capturing
 
@@ -36,7 +43,10 @@ class DeviceCall:
         """One of the call's arrays, which `self.stream` will find ready."""
         if not on_gpu(array):
             raise InputError(f"{name} must be on the GPU, as the input is; got a {type(array).__name__} that is not")
-        borrowed = borrow(array, self.stream)
+        if is_tensor(array):
+            borrowed = borrow_tensor(array, self._torchs_current_stream())
+        else:
+            borrowed = borrow(array, self.stream)
         if borrowed.dtype != dtype:
             raise InputError(f"{name} is on the GPU, so it must be {_TYPE_NAMES[dtype]}; convert it first")
         if borrowed.pending_stream not in (None, self.stream) and not self.capturing:
@@ -54,7 +64,7 @@ class DeviceCall:
         return borrowed.pointer
 
     def new_result(self, shape: tuple[int, ...]) -> Any:
-        if self._torch:  # its allocator can serve a capture
+        if is_tensor(self._first):  # its allocator can serve a capture
             return self._first.new_empty(shape)
         if self.capturing:
             raise InputError("a call that is captured in a CUDA graph cannot allocate its result; pass out=")
@@ -63,6 +73,11 @@ class DeviceCall:
     def finish(self) -> None:
         if self._waits:
             checked(api().cuStreamSynchronize(self.stream))
+
+    def _torchs_current_stream(self) -> int:
+        if self._torch_stream is None:
+            self._torch_stream = stream_handle(sys.modules["torch"].cuda.current_stream(0))
+        return self._torch_stream
 
     def _wait_for(self, other_stream: int | None) -> None:
         event = current_gpu().new_event(self)
