@@ -68,11 +68,12 @@ def test_threads(fast, probes):
 @pytest.mark.parametrize("wrap", [lambda array: array, DlpackArray], ids=["interface", "dlpack"])
 def test_gpu_arrays_that_another_stream_is_still_writing(fast, probes, wrap):
     inputs, expected = probes[0][:5], probes[1][:5]
-    assert_close(fast.run(wrap(GpuArray(inputs, new_stream()))).numpy(), expected)
+    source = wrap(GpuArray(inputs, new_stream()))  # kept, because freeing it would wait for everything
+    assert_close(fast.run(source).numpy(), expected)
     writer = new_stream()
     out = GpuArray(np.zeros_like(expected), writer)
     given = wrap(out)
-    assert fast.run(wrap(GpuArray(inputs)), out=given) is given
+    assert fast.run(source, out=given) is given
     assert_close(download(out, writer), expected)
     assert fast.run(wrap(GpuArray(inputs[:0]))).shape == (0, 16, 3)
 
@@ -84,6 +85,20 @@ def test_calls_queued_on_two_streams_do_not_mix(fast, probes):
     assert_close(fast.run(probes[0][12:18]), probes[1][12:18])
     assert_close(download(results[1], second), probes[1][6:12])
     assert_close(results[0].numpy(), probes[1][:6])
+
+
+@pytest.mark.parametrize("gpu_backend", ["replayed"], indirect=True)
+def test_whoever_uses_the_fixed_buffers_waits_for_the_call_before(fast, probes):
+    """So the earlier call's result is complete, although nobody waited for its stream."""
+    first, second = new_stream(), new_stream()
+    source, spare = GpuArray(probes[0][:6]), GpuArray(probes[1][:6])
+    earlier = fast.run(source, stream=first)
+    fast.run(source, out=spare, stream=second)
+    assert_close(download(earlier, second), probes[1][:6])
+    later = fast.run(source, stream=first)
+    with CudaGraph().capturing(second):
+        fast.run(source[:2], out=spare[:2], stream=second)  # a new size is run once, outside the capture
+    assert_close(download(later, second), probes[1][:6])
 
 
 def test_unusable_gpu_arrays(fast, probes):
