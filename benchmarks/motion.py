@@ -4,6 +4,7 @@ python benchmarks/motion.py [clips] [capture] [growth] [commands] [--model body]
 """
 
 import argparse
+import os
 import subprocess
 import sys
 import tempfile
@@ -232,21 +233,25 @@ def growth(lifter: Lifter, data: Path) -> None:
 
 
 def commands(model: str, data: Path) -> None:
-    """The wall time of `gfdeploy lift` on 100,000 poses, with and without `--smooth`."""
+    """The time of `gfdeploy lift` on 100,000 poses, with and without `--smooth`."""
     for short_tracks in (False, True):
         people = long_clip(data, 100_000, short_tracks)
         with tempfile.TemporaryDirectory() as directory:
             arrays = {"keypoints_px": people.keypoints_px, "scores": people.scores, "frame": people.frame_index}
             np.savez(f"{directory}/in.npz", **arrays, layout="mediapipe33", **people.camera.arrays())
             lift = f"-m graformer_deploy lift {directory}/in.npz --out {directory}/out.npz --model".split()
-            seconds = []
-            for flags in ([], ["--smooth"]):
-                began = time.perf_counter()
-                subprocess.run([sys.executable, *lift, model, *flags], check=True, capture_output=True)
-                seconds.append(time.perf_counter() - began)
-        plain, smooth = seconds
-        kind = "short tracks" if short_tracks else "one track"
-        print(f"lift, {kind}: {plain:.2f} s; with --smooth {smooth:.2f} s, {100 * (smooth / plain - 1):.0f}% more")
+            plain, smooth = (timed([sys.executable, *lift, model, *flags]) for flags in ([], ["--smooth"]))
+        print(f"gfdeploy lift, {'short tracks' if short_tracks else 'one track'}")
+        for clock in plain:
+            added = {"added, %": 100 * (smooth[clock] / plain[clock] - 1)}
+            show(f"{clock} seconds", {"plain": plain[clock], "smooth": smooth[clock]} | added, 2)
+
+
+def timed(command: list[str]) -> dict[str, float]:
+    before = os.times()
+    subprocess.run(command, check=True, capture_output=True)
+    _, _, user, system, wall = np.subtract(os.times(), before)
+    return {"wall": wall, "processor": user + system}
 
 
 def main() -> None:
