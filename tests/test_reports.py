@@ -87,7 +87,9 @@ def test_check_imports_onnx_runtime_only_when_it_needs_it(tiny_bundle):
     named = python(WITHOUT_TORCH, "check", tiny_bundle, "--backend", "fused-cpu").splitlines()
     assert "recorded poses" in named[0]
     assert named[-1] == "False"
-    assert "onnxruntime " in python(WITHOUT_TORCH, "check", tiny_bundle)
+    everything = python(WITHOUT_TORCH, "check", tiny_bundle)
+    assert "onnxruntime " in everything
+    assert "Error" not in everything
 
 
 def test_bench(tiny_bundle):

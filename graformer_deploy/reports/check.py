@@ -288,7 +288,8 @@ def _check_lift(bundle: Bundle, only: str | None, budget_mm: float | None) -> tu
             with faults_as_unavailable("it cannot be measured here"):
                 drift_mm, ran = lift_writer_of(artifact.target).measure(bundle, artifact)
         except UnavailableError as error:
-            not_run[f"{artifact.target} lift"] = str(error)
+            if not isinstance(error.__cause__, ModuleNotFoundError):  # as on a device that only runs bundles
+                not_run[f"{artifact.target} lift"] = str(error)
             continue
         mean_mm = float(drift_mm.mean())
         limit_mm = artifact.budget_mm if budget_mm is None else budget_mm
