@@ -246,6 +246,12 @@ def test_gaps_keep_the_timing(tmp_path):
     np.testing.assert_allclose(read_trc(tmp_path / "x.trc")[0], world, atol=0.01)
 
 
+def test_times_in_whole_milliseconds_keep_their_frames(tmp_path):
+    write_trc(Motion(seen_from(squats(301))[0], time_s=(np.arange(301) / 30).round(3)), tmp_path / "x.trc")
+    joints, fps = read_trc(tmp_path / "x.trc")
+    assert (len(joints), fps) == (301, 30)
+
+
 def test_each_track_gets_a_file_and_the_longest_the_name(tmp_path):
     lifted = lifted_from(squats(5), [2, 2, 1], [3, 8, 3, 8, 8])
     assert [path.name for path in write_lifted(lifted, tmp_path / "x.bvh")] == ["x.bvh", "x.track3.bvh"]

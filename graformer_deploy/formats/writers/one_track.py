@@ -35,6 +35,8 @@ def even_track(motion: Motion) -> EvenTrack:
     start_s, span_s = motion.time_s.min(), np.ptp(motion.time_s)
     if span_s * fps >= _MAX_FRAMES:
         raise InputError(f"the track lasts {span_s:g} s at {fps:g} fps; this format takes {_MAX_FRAMES:,} frames")
+    if steps := np.rint(np.diff(np.sort(motion.time_s)) * fps).sum():
+        fps = steps / span_s  # times in whole milliseconds make the usual step of 30 fps look like 30.3
     even_s = start_s + np.arange(round(span_s * fps) + 1) / fps
 
     joints = (motion.poses[rows] + motion.roots[rows, None].astype(float)) @ _Z_UP_TO_Y_UP
