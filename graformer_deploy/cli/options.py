@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 
 from graformer_deploy.errors import InputError
+from graformer_deploy.runtime.backends import BACKENDS, backend_name
 
 if TYPE_CHECKING:
     from graformer_deploy.formats.hints import Hints
@@ -14,7 +15,7 @@ if TYPE_CHECKING:
 Json = Annotated[bool, Option("--json", help="Print only JSON.")]
 BundlePath = Annotated[Path, Argument(help="A bundle's directory.")]
 Model = Annotated[str, Argument(help="body, body-small, hand, a checkpoint (ours or official) or a bundle.")]
-Backend = Annotated[str | None, Option(help="fused, tensorrt, fused-cpu, onnxruntime, torchscript or torch-tensorrt.")]
+Backend = Annotated[str | None, Option(help=f"One of {', '.join(BACKENDS)}.")]
 Threads = Annotated[int | None, Option(min=1, help="CPU threads. By default, every core.")]
 
 Layout = Annotated[str | None, Option(help="The file's joint order, such as coco17, where it does not say.")]
@@ -76,6 +77,4 @@ def positive(option: str, value: float | None) -> Any:
 
 def one_backend(name: str | None) -> str | None:
     """None for every backend."""
-    from graformer_deploy.runtime.runner import backend_name
-
     return None if name in (None, "auto") else backend_name(str(name))

@@ -74,7 +74,8 @@ class Table:
             column: objects([label.strip() for label in codes[column]])[cells[:, column].astype(np.int64)]
             for column in text
         }
-        return Body(cells.take(numeric, axis=1), labels)
+        side_by_side = list(numeric) == list(range(numeric[0], numeric[-1] + 1))  # which needs no copy
+        return Body(cells[:, numeric[0] : numeric[-1] + 1] if side_by_side else cells.take(numeric, axis=1), labels)
 
     def _clean_cells(self, after_line: int, width: int, numeric: Sequence[int], codes: dict) -> np.ndarray:
         """NumPy's parser is ten times as fast as `_untidy_cells`, but takes only even rows of plain numbers."""

@@ -47,7 +47,8 @@ def read_tree(tree: Any, hands: bool, one_frame: bool = False) -> Reading:
     example = descent.to_poses()
     if example is None:
         raise NobodyError(f"it holds no people: {_describe(tree)}")
-    somebody = np.array([isinstance(node, (dict, *LISTS)) and len(node) > 0 for node in descent.nodes])
+    containers = (dict, *LISTS)
+    somebody = np.array([isinstance(node, containers) and len(node) > 0 for node in descent.nodes])
     points, inner_labels = read_poses(list(compress(descent.nodes, somebody)), example, hands)
     if "scores" in descent.labels and points.scores is None:
         points = _with_scores(points, descent.labels["scores"][somebody])

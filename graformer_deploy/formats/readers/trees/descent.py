@@ -58,7 +58,7 @@ class Descent:
         return [node if isinstance(node, dict) else {} for node in self.nodes]
 
     def _enter_lists(self) -> None:
-        if stray := next((node for node in self.nodes if isinstance(node, dict | str) and node), None):
+        if stray := next((node for node in self.nodes if isinstance(node, (dict, str)) and node), None):
             raise InputError(f"expected a list, like those beside it, and got {str(stray)[:60]}")
         children = [node if isinstance(node, LISTS) and len(node) else [None] for node in self.nodes]
         lengths = list(map(len, children))
@@ -68,7 +68,7 @@ class Descent:
         self._branch(earlier_alike(parent), keyed=False)
 
     def _enter_dicts(self) -> None:
-        if stray := next((node for node in self.nodes if isinstance(node, list | str) and node), None):
+        if stray := next((node for node in self.nodes if isinstance(node, (list, str)) and node), None):
             raise InputError(f"expected an object, like those beside it, and got {str(stray)[:60]}")
         records = self._records()
         keys = list(dict.fromkeys(chain.from_iterable(records)))
