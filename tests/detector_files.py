@@ -207,6 +207,14 @@ def json_records(path):
     return write_json(path, records)
 
 
+def json_columns(path):
+    return write_json(path, {"frame": FRAMES, **dict(zip(NAMES, points().swapaxes(0, 1), strict=True))})
+
+
+def numbers_as_text(path):
+    return write_json(path, [{"frame": str(n), "keypoints": p.astype(str)} for n, p in framed(points())])
+
+
 def mediapipe_wide(path):
     header = ["frame", *(f"{axis}{n}" for n in range(1, 34) for axis in "xyzv")]
     return write_csv(path, [header, *([frame, *person.ravel()] for frame, person in framed(mediapipe()))])
@@ -305,6 +313,7 @@ WRITERS = [
     *(mmpose_demo, mmpose_inferencer, alphapose, coco_results, coco_annotations, openpose),
     *(ultralytics_txt, ultralytics_json, mediapipe_objects, posenet, keyed_by_frame_and_name),
     *(keyed_by_number_with_gaps, json_lines_with_scores_beside, json_with_nan, json_records),
+    *(json_columns, numbers_as_text),
     *(*TABLES, lists_in_cells, savetxt),
     *(plain_npy, flat_npy, boxed_npy, npy_for_each_frame, plain_npz, pickled_frames, videopose3d),
 ]

@@ -156,6 +156,7 @@ def test_videos_keep_their_own_frames(tmp_path):
     people = table(tmp_path, image=["cam1/07.jpg", "cam1/08.jpg", "cam2/07.jpg"])
     assert (frames_of(people), videos_of(people)) == ([7, 8, 7], ["cam1", "cam1", "cam2"])
     assert videos_of(table(tmp_path, frame=[*range(12), *range(12)])) == ["1"] * 12 + ["2"] * 12
+    assert frames_of(table(tmp_path, file=["walk01"] * 30)) == list(range(30))
     assert videos_of(table(tmp_path, image=["cat.jpg", "dog.jpg"])) == ["cat.jpg", "dog.jpg"]
 
 
@@ -224,6 +225,30 @@ def test_a_sentinel_stays_missing_when_it_is_scaled_or_flipped(tmp_path):
     np.testing.assert_allclose(people.keypoints_px[2, :, 1], 960 - files.points()[2, :, 1], atol=1e-3)
 
 
+def test_stray_labels(tmp_path):
+    assert table(tmp_path, person=["Ann", "ANN", "Bo", ""]).track.tolist() == [0, 0, 1, -1]
+    with pytest.raises(InputError, match="one time is 'Total'"):
+        table(tmp_path, time=[0.1, 0.2, "Total"])
+
+
+@pytest.mark.parametrize("layout", ["coco18", "crowdpose14", "halpe26"])
+def test_a_run_of_numbers_is_cut_into_the_right_points(layout, tmp_path):
+    reading = read_raw(files.write_npy(tmp_path / "array", files.points(layout).reshape(4, -1)))
+    np.testing.assert_allclose(reading.points, files.points(layout)[..., :2], rtol=1e-6)
+
+
+@pytest.mark.parametrize("missing", [0, float("nan")])
+def test_a_large_json_file_gives_what_its_beginning_gives(missing, tmp_path):
+    person = {"keypoints": PERSON[:, :2].tolist(), "keypoint_scores": [missing, *PERSON[1:, 2].tolist()]}
+    frames = [{"time_ms": 1_700_000_000_000 + n, "people": [person] * (n % 3)} for n in range(3500)]
+    small, large = (read_raw(files.write_json(tmp_path / "tree", {"frames": part})) for part in (frames[:9], frames))
+    assert (tmp_path / "tree").stat().st_size > 2**20
+    assert (len(large), frames_of(large.people)[:9]) == (3499, [1, 2, 2, 4, 5, 5, 7, 8, 8])
+    np.testing.assert_array_equal(large.people.frames.time_s[:9], small.people.frames.time_s)
+    for name in ("keypoints_px", "scores"):
+        np.testing.assert_array_equal(getattr(large.people, name)[-9:], getattr(small.people, name))
+
+
 def test_two_people_in_one_row(tmp_path):
     header = [f"person{n}_{name}" for n in (0, 1) for name in HEADER]
     people = read(files.write_csv(tmp_path / "table", [header, *[CELLS + [cell + 9 for cell in CELLS]] * 2]))
@@ -270,7 +295,7 @@ SAVED_AS = {
     "quoted decimal commas": lambda text: re.sub(r"(-?\d+)\.(\d+)", r'"\1,\2"', text),
     "a BOM and CRLF": lambda text: "\ufeff" + text.replace("\n", "\r\n"),
     "blank rows": lambda text: "\n" + text.replace("\n", "\n\n,,,\n"),
-    "a title row": lambda text: "Session 3, camera 2\n" + text,
+    "a title row": lambda text: "Session 3, camera 2\n" + "," * 99 + "\n" + text,
     "a separator ending each row": lambda text: text.replace("\n", ",\n"),
     "upper case": str.upper,
     "a title in Latin-1": lambda text: "S\udce9ance 3\n" + text,

@@ -83,7 +83,10 @@ def in_layout(reading: Reading, layout: str, skeleton: Skeleton, min_score: floa
     """
     order = _known_layouts(skeleton)[layout]
     names = _word_names(reading)
-    if not (names and _layout_by_name(names, skeleton)):
+    if names and _layout_by_name(names, skeleton):
+        unknown = [name for name in names if not is_known(name) and name not in skeleton.joint_names]
+        reading = replace(reading, unread=(*reading.unread, *unknown))
+    else:
         places = {number: place for place, number in enumerate(_point_numbers(reading))}
         reading = _reordered(reading, layout, [places.get(number) for number in range(len(order))])
         names = order if layout in FILE_LAYOUTS else None

@@ -2,7 +2,6 @@
 
 import csv
 import gc
-import io
 import json
 import re
 from collections.abc import Iterator
@@ -20,16 +19,16 @@ from graformer_deploy.formats.readers.numpy_arrays import points_key, read_named
 from graformer_deploy.formats.readers.tables import read_table
 from graformer_deploy.formats.readers.trees import read_tree
 from graformer_deploy.formats.readers.trees.parse import parse_json
+from graformer_deploy.formats.readers.trees.tabular import columns_as_records, records_as_csv
 from graformer_deploy.formats.readers.ultralytics_txt import is_label_line, read_labels
 from graformer_deploy.formats.readers.video_sets import read_video_set
-from graformer_deploy.formats.readers.vocabulary import coordinate_of
 from graformer_deploy.formats.reading import MAX_POSES, Reading
 from graformer_deploy.formats.unpickle import unpickle
 from graformer_deploy.system.files import printable
 
 _PICKLE = re.compile(rb"\x80[\x02-\x05]")
 _NPZ = re.compile(rb"PK\x03\x04.{26}[^\x00]{1,300}?\.npy|PK\x05", re.DOTALL)
-_JSON = re.compile(r'\A(\{|\[\s*([][{"\d-]|null|NaN))|\A(//|/\*).*\{\s*"', re.DOTALL)
+_JSON = re.compile(r'\A(\{|\[\s*([][{"\d-]|null|NaN))|\A.{0,200}\{\s*"\w', re.DOTALL)
 
 
 @contextmanager
@@ -103,26 +102,13 @@ def _read_json(path: Path, hands: bool) -> Reading:
     content = path.read_bytes()
     if len(content) > 64 * MAX_POSES:  # a shorter file cannot hold too many
         check_rows("it", content.count(b'"keypoints"'), MAX_POSES)
-    tree = parse_json(content, path.name)
-    del content
-    return read_table(_as_csv(tree), hands) if _is_table(tree) else read_tree(tree, hands)
+    return _read_tree_or_records(parse_json(content, path.name), hands)
 
 
-def _is_table(tree: Any) -> bool:
-    """Whether these are a table's rows as records: `{"nose_x": ..}`, or `{"frame": .., "landmark": .., "x": ..}`."""
-    if not (isinstance(tree, list) and tree and isinstance(tree[0], dict) and isinstance(tree[-1], dict)):
-        return False
-    flat = not any(isinstance(value, list | dict | np.ndarray) for value in tree[0].values())
-    return flat and any((coordinate := coordinate_of(key)) and coordinate.axis == "x" for key in tree[0])
-
-
-def _as_csv(records: list[dict]) -> io.StringIO:
-    text = io.StringIO()
-    writer = csv.DictWriter(text, list(dict.fromkeys(key for record in records for key in record)))
-    writer.writeheader()
-    writer.writerows(records)
-    text.seek(0)
-    return text
+def _read_tree_or_records(tree: Any, hands: bool) -> Reading:
+    tree = columns_as_records(tree)
+    table = records_as_csv(tree)
+    return read_tree(tree, hands) if table is None else read_table(table, hands)
 
 
 def _read_objects(content: Any, hands: bool, format_name: str) -> Reading:
@@ -133,7 +119,7 @@ def _read_objects(content: Any, hands: bool, format_name: str) -> Reading:
     if all(isinstance(name, str) for name in arrays) and (key := points_key(arrays)) is not None:
         plain = {name: np.asarray(value) for name, value in arrays.items() if not isinstance(value, dict)}
         return replace(read_named_arrays(plain, key, hands), format=format_name)
-    return replace(read_tree(content, hands), format=format_name)
+    return replace(_read_tree_or_records(content, hands), format=format_name)
 
 
 def _read_folder(path: Path, hands: bool) -> Reading:

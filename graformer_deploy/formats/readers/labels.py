@@ -1,6 +1,7 @@
 """Labels are what a file says about each row besides its points. Here they become numbers, times, ids and sides."""
 
 import re
+import unicodedata
 from typing import Any
 
 import numpy as np
@@ -64,7 +65,13 @@ def times_of(labels: Labels) -> np.ndarray | None:
     ticks = as_numbers(labels[role])
     if ticks is None:
         codes, texts = factorise(as_text(labels[role]))
-        return np.array([clock_seconds(text) for text in texts])[codes]
+        seconds = np.array([clock_seconds(text) for text in texts])
+        odd = [
+            text for text, time in zip(texts, seconds, strict=True) if text and np.isnan(time) and not is_numeral(text)
+        ]
+        if 0 < len(odd) <= len(texts) / 2:  # such as a row of units, or of totals
+            raise InputError(f"one time is {odd[0][:40]!r}; expected numbers or clock times throughout")
+        return seconds[codes]
     steps = np.diff(np.unique(ticks[np.isfinite(ticks)]))
     if role == "time_s" and len(steps) and np.median(steps) >= 4:  # the plural `timestamps` reads as `timestamp_s`
         role = "time"
@@ -111,10 +118,13 @@ def tracks_of(labels: Labels) -> tuple[np.ndarray | None, dict[int, str]]:
         return None, {}
     if (numbers := as_numbers(values)) is not None:
         return as_whole_numbers(np.nan_to_num(numbers, nan=-1), "track id"), {}
-    codes, names = factorise(as_text(values))
-    named = np.array([name not in ("", "-1") for name in names])
-    ids = np.where(named, named.cumsum() - 1, -1)
-    return ids[codes], {int(number): name for number, name in zip(ids, names, strict=True) if number >= 0}
+    codes, spellings = factorise(as_text(values))
+    ids_by_name, names, ids = {"": -1, "-1": -1}, dict[int, str](), []
+    for spelling in spellings:  # Ann and ANN are one person
+        ids.append(ids_by_name.setdefault(unicodedata.normalize("NFKC", spelling).casefold(), len(names)))
+        if ids[-1] >= 0:
+            names.setdefault(ids[-1], spelling)
+    return np.array(ids)[codes], names
 
 
 def as_sides(values: np.ndarray) -> np.ndarray | None:

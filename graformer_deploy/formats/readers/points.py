@@ -18,7 +18,7 @@ MIN_FLAT = 26  # the fewest numbers that hold a person: 13 points
 MAX_SCORE = 5.0  # AlphaPose's and RTMPose's pass 1
 
 # The usual numbers of points, likeliest first.
-_BODY_COUNTS = (17, 33, 25, 18, 26, 133, 136, 16, 14, 15, 13, 21, 75, 501, 543)
+_BODY_COUNTS = (17, 33, 25, 18, 26, 133, 136, 16, 21, 14, 15, 13, 75, 501, 543)
 _HAND_COUNTS = (21, 133, 136)
 _HOLISTIC_WIDTHS = (258, 1662)  # MediaPipe's body with visibility, and then its other parts without
 _MAX_EXTRAS = 8  # a box, a class, a confidence, a frame and an id
@@ -80,11 +80,13 @@ def _as_points(rows: np.ndarray, hands: bool) -> np.ndarray | None:
     width, sample = rows.shape[1], sample_of(rows)
     if width in _HOLISTIC_WIDTHS and not hands:
         return rows[:, : 33 * 4].reshape(-1, 33, 4)
-    if 0 < width - 51 <= _MAX_EXTRAS and not (width % 3 == 0 and _are_scored_pixels(sample)):
-        for columns in (slice(-51, None), slice(51)):  # YOLO's networks put the box before COCO's points, others after
-            if _are_scored_pixels(sample[:, columns]):
-                return rows[:, columns].reshape(-1, 17, 3)
     counts = (*_HAND_COUNTS, *_BODY_COUNTS) if hands else _BODY_COUNTS
+    if width / 3 in counts and _are_scored_pixels(sample):
+        return rows.reshape(len(rows), -1, 3)
+    if 0 < width - 51 <= _MAX_EXTRAS and _are_scored_pixels(sample[:, -51:]):  # YOLO's box, and COCO's 17 points
+        return rows[:, -51:].reshape(-1, 17, 3)
+    if width == 56 and not (np.abs(sample) > 2).any():  # as fractions: after YOLO's class and box, or before MoveNet's
+        return (rows[:, 5:] if _are_whole(sample[:, 0]) else rows[:, :51]).reshape(-1, 17, 3)
     for points in counts:
         if width % points == 0 and 2 <= width // points <= MAX_VALUES:
             return rows.reshape(len(rows), points, -1)

@@ -22,8 +22,10 @@ from graformer_deploy.formats.readers.labels import (
 from graformer_deploy.pose.frames import Frames
 
 _VIDEO_FILE = re.compile(r".*\.(mp4|avi|mov|mkv|webm|m4v|mpe?g|wmv)", re.IGNORECASE)
+_PICTURE_FILE = re.compile(r".*\.(jpe?g|png|bmp|webp|tiff?|json|txt|npy)", re.IGNORECASE)
 _NUMBERED = re.compile(r"(?P<before>.*?)(?P<number>\d+)\D*", re.DOTALL)
 _UNIX_TIME = re.compile(r"(?<![\d.])[1-3]\d{9,18}(\.\d+)?(?=\D*$)")
+_MAX_PEOPLE = 10  # under one name that is no picture's; more rows are its frames
 _MIN_RUN = 10  # frames; a count that starts again sooner is rows out of order, and no new video
 
 
@@ -113,7 +115,9 @@ def _are_videos(names: np.ndarray, moments: np.ndarray | None) -> bool:
     """A file name is a video's if it ends like one, or if it lasts for several frames."""
     if _VIDEO_FILE.fullmatch(names[0]):
         return True
-    return moments is not None and not determines(names, np.nan_to_num(moments))
+    if moments is not None:
+        return not determines(names, np.nan_to_num(moments))
+    return not _PICTURE_FILE.fullmatch(names[0]) and len(names) > _MAX_PEOPLE * len(factorise(names)[1])
 
 
 def _read_names(names: np.ndarray) -> _Named:

@@ -11,11 +11,11 @@ from graformer_deploy.pose.names import is_known
 _ROLES = {
     "point": "landmarkname keypointname jointname pointname partname bodypart bodyparts landmark keypoint joint part "
     "point landmarkid landmarkindex landmarkidx landmarknumber keypointid keypointindex keypointidx jointid jointindex "
-    "pointid partid kpid kp lmid name label index idx id",
+    "pointid partid kpid kp lmid name index idx id label",
     "part": "landmarktype type",
     "frame": "frame frameid frameidx frameindex framenumber framenum frameno framenr frames imageid imgid iter",
     "name": "imagename imgname framename filename imagepath imgpath imagefile filepath image img file path",
-    "video": "video videoname videoid vidid videofile videopath clip clipname clipid framedir sequence sequenceid "
+    "video": "video videoname videoid vidid videofile videopath clip clipname clipid framedir sequenceid "
     "trial camera cameraid",
     "time_s": "times timesec timesecs timeseconds timestamps timestampsec timestampseconds seconds sec",
     "time_ms": "timems timemsec timestampms timestampmsec frametimems timemillis milliseconds tms ms",

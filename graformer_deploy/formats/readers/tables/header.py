@@ -19,7 +19,7 @@ _LIST_OF_NUMBERS = re.compile(r"\s*[\[({].*\d.*[,\s].*\d", re.DOTALL)
 class Header:
     shape: Literal["wide", "long", "bare", "nested"]
     names: list[str]  # one for each column; empty where it has none
-    last_line: int  # 0 where there is no header
+    last_line: int  # the data follow it
     owners: list[str] = field(default_factory=list)  # for each column, whose it is, where a row of the header says
     detector: str = ""  # whose own format it is
 
@@ -51,7 +51,7 @@ def find_header(table: Table) -> Header:
         if _is_data(row):
             if above and sum(map(bool, above[-1].cells)) > len(names) // 2:
                 break
-            return Header("bare", [""] * len(names), above[-1].line if above else 0)
+            return Header("bare", [""] * len(names), row.line - 1)
     widest = max((row.cells for row in table.head), key=len, default=[])
     raise InputError(
         f"it has no columns of 2D points, such as nose_x, nose_y or x0, y0; its first are {', '.join(widest[:4])[:80]}"

@@ -4,7 +4,7 @@ import numpy as np
 
 from graformer_deploy.errors import InputError
 from graformer_deploy.formats.readers.assemble import assemble
-from graformer_deploy.formats.readers.labels import Labels, factorise, objects
+from graformer_deploy.formats.readers.labels import Labels, as_text, factorise, objects
 from graformer_deploy.formats.readers.points import named_values, pivot, point_places
 from graformer_deploy.formats.readers.tables.cells import Table
 from graformer_deploy.formats.readers.tables.header import Header
@@ -32,7 +32,9 @@ def read_long(table: Table, header: Header, hands: bool) -> Reading:
     telling = [role for role in labels if "frame" not in labels or not role.startswith(("time", "fps"))]
     _, owner = group_rows(np.zeros(len(values)), *(factorise(labels[role])[0] for role in telling))
     if point is None:
-        point = objects(earlier_alike(owner).tolist())
+        point = as_text(earlier_alike(owner))
+    if not point.any():
+        raise InputError(f"its column {header.names[roles['point']]!r} is empty; expected each point's name or number")
     is_point = point != ""  # a row with no point is a frame with nobody in it
     place, names = point_places(point)
     _refuse_strays(names, np.bincount(place))

@@ -10,11 +10,11 @@ from graformer_deploy.errors import InputError
 from graformer_deploy.formats.readers.assemble import assemble
 from graformer_deploy.formats.readers.labels import Labels
 from graformer_deploy.formats.readers.points import Points
-from graformer_deploy.formats.readers.trees.coco import with_images_joined
 from graformer_deploy.formats.readers.trees.descent import MOMENT_ROLES, Descent
 from graformer_deploy.formats.readers.trees.facts import single_values
 from graformer_deploy.formats.readers.trees.levels import with_levels
 from graformer_deploy.formats.readers.trees.poses import LISTS, as_array, read_poses
+from graformer_deploy.formats.readers.trees.tabular import with_images_joined
 from graformer_deploy.formats.reading import Reading
 
 _COCO_FAMILY = ("coco17", "halpe26", "wholebody133", "halpe136", "hand21")

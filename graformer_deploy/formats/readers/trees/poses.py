@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from graformer_deploy.errors import InputError
-from graformer_deploy.formats.readers.labels import Labels, objects
+from graformer_deploy.formats.readers.labels import Labels, is_numeral, objects
 from graformer_deploy.formats.readers.points import (
     MAX_VALUES,
     MIN_FLAT,
@@ -29,7 +29,6 @@ from graformer_deploy.formats.readers.vocabulary import Axis, find_roles, is_abo
 from graformer_deploy.pose.names import is_known
 
 LISTS = (list, tuple, np.ndarray)
-_NUMBERS = (int, float, np.number)
 _POSITION_KEYS = ("position", "coordinates", "coords", "point", "pos", "xy", "location")
 _MIN_POINTS = 5  # fewer unnamed pairs are a box's corners, or its centre and scale
 
@@ -52,9 +51,13 @@ def is_pose(node: Any) -> bool:
     if not isinstance(node, LISTS):
         return False
     first = next((item for item in node if item is not None), None)
-    if isinstance(first, _NUMBERS):
+    if _is_number(first):
         return len(node) >= MIN_FLAT
     return _is_point(first) and len(node) >= (2 if isinstance(first, dict) else _MIN_POINTS)
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, (int, float, np.number)) or (isinstance(value, str) and is_numeral(value))
 
 
 def _is_point(node: Any) -> bool:
@@ -65,7 +68,7 @@ def _is_point(node: Any) -> bool:
         return any(_is_point(node.get(key)) for key in _POSITION_KEYS) and not holds_poses(node)
     if not isinstance(node, LISTS) or not 2 <= len(node) <= MAX_VALUES:
         return False
-    return all(value is None or isinstance(value, _NUMBERS) for value in node)
+    return all(value is None or _is_number(value) for value in node)
 
 
 def _axis_lists(node: dict) -> dict[Axis, str]:
@@ -83,7 +86,7 @@ def read_poses(poses: list[Any], example: Any, hands: bool) -> tuple[Points, Lab
     if isinstance(example, dict):
         return _keyed_points(poses), {}
     first = next(item for item in example if item is not None)
-    if isinstance(first, _NUMBERS):
+    if _is_number(first):
         return flat_values(as_array(poses), hands)
     if isinstance(first, dict):
         return _listed_objects(poses, first), {}
