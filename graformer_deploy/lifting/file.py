@@ -48,7 +48,7 @@ def lift_file(
     people = settled.people
     track = link_people(people, present_points(settled.points, people.scores, hints.min_score))
     if options.smooth:
-        people = unswap_people(people, track)
+        people = unswap_people(people, track, hints.min_score)
     lifts = lifter.lift_people(people, hints.min_score, max_misfit)
     with reading(path):
         check_lifted(settled, lifts, lifter.frontend, hints.min_score)

@@ -64,6 +64,6 @@ def join(name: str, parts: list[People]) -> People:
     arrays = [item.name for item in fields(People) if isinstance(getattr(parts[0], item.name), np.ndarray)]
     changes: dict = {key: np.concatenate([getattr(part, key) for part in parts]) for key in arrays}
     if cameras := [part.camera for part in parts if part.camera is not None]:
-        changes["camera"] = Camera.join(cameras)
+        changes["camera"] = Camera.join(cameras, [len(part) for part in parts])
     changes |= {"frames": None, "frame_index": None, "track": None, "track_names": {}}
     return replace(parts[0], name=name, **changes)

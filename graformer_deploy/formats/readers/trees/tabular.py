@@ -10,7 +10,7 @@ from graformer_deploy.pose.names import is_known
 
 
 def columns_as_records(tree: Any) -> Any:
-    """`{"nose": [[x, y], ...]}` or `{"nose_x": {"0": x, ...}}` as a record for each frame. Other trees stay as they are."""
+    """`{"nose": [[x, y], ...]}` or `{"nose_x": {"0": x, ...}}` as a record for each frame; else the tree."""
     if not isinstance(tree, dict):
         return tree
     columns = {
