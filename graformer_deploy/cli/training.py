@@ -121,6 +121,8 @@ def eval(
     image_size: o.ImageSize = None,
     focal_px: o.Focal = None,
     side: o.Side = None,
+    camera: o.CameraFile = None,
+    axes: o.Axes = None,
     heads: o.Heads = None,
     skeleton: o.SkeletonName = None,
     units: o.Units = None,
@@ -136,7 +138,9 @@ def eval(
         from graformer_deploy.model.load import load_model
 
         checkpoint = load_model(model, ImportOptions(heads, skeleton, units, normalisation, pose_radius))
-        scored = evaluate(checkpoint, str(dataset), data, lift, o.hints(layout, image_size, focal_px, side))
+        scored = evaluate(
+            checkpoint, str(dataset), data, lift, o.hints(layout, image_size, focal_px, side, camera, axes)
+        )
     if checkpoint.assumed:
         note(f"Assumed: {'; '.join(checkpoint.assumed)}")
     if scored.dropped:

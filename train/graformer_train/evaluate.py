@@ -7,7 +7,7 @@ import torch
 from msgspec import Struct
 
 from graformer_deploy.export.onnx import network_graph
-from graformer_deploy.formats.resolve import Hints
+from graformer_deploy.formats.hints import Hints
 from graformer_deploy.model.checkpoint import Checkpoint
 from graformer_deploy.model.fold import fold
 from graformer_deploy.model.network import GraFormer

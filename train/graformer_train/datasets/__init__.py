@@ -8,9 +8,9 @@ import numpy as np
 
 from graformer_deploy.errors import InputError
 from graformer_deploy.formats.bvh_reader import is_bvh
+from graformer_deploy.formats.hints import Hints
 from graformer_deploy.formats.pose_files import read_poses
 from graformer_deploy.formats.readers import reading
-from graformer_deploy.formats.resolve import Hints
 from graformer_deploy.pose.people import People
 from graformer_deploy.pose.skeleton import HAND21, Skeleton
 from graformer_deploy.pose.synthetic.hands import generate_hands
