@@ -34,7 +34,7 @@ def run_on_lanes(body, *columns, target=75):
         .address_size 64
         .visible .entry lanes(.param .u64 table) {{
             .reg .b32 %r<10>; .reg .b64 %rd<4>; .reg .b16 %h<4>; .reg .pred %p<4>;
-            .shared .align 16 .b8 room[512];
+            .shared .align 256 .b8 room[512];
             ld.param.u64 %rd0, [table];
             mov.u32 %r8, %tid.x;
             mov.u32 %r9, %ctaid.x;

@@ -1,4 +1,4 @@
-"""`lift` on TensorRT: the lift graph as an engine, and the two kernels with which `Lifter` lifts GPU arrays."""
+"""The lift graph as a TensorRT engine, for other programs such as DeepStream. `Lifter` does not use it."""
 
 import numpy as np
 
@@ -6,7 +6,6 @@ from graformer_deploy.bundle.directory import Bundle
 from graformer_deploy.bundle.manifest import Artifact, gpu_precisions
 from graformer_deploy.errors import UnavailableError
 from graformer_deploy.export import lift_onnx
-from graformer_deploy.export.fused import write_lift_steps
 from graformer_deploy.export.job import Job
 from graformer_deploy.export.lift_graph import OUTPUTS, graph_errors_mm, graph_layout
 from graformer_deploy.runtime.cuda.arrays import DeviceArray
@@ -16,8 +15,7 @@ from graformer_deploy.runtime.tensorrt import Engine
 
 
 def write(job: Job) -> list[Artifact]:
-    write_lift_steps(job)
-    # The engine is for other programs, such as DeepStream. A cached bundle has no lift graph to make it from.
+    # A cached bundle has no lift graph.
     precisions = [precision for precision in gpu_precisions(job.precision) if _graph_name(precision) in job.files]
     if not precisions:
         return []

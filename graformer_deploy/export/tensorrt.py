@@ -2,6 +2,7 @@
 
 from graformer_deploy.bundle.directory import graph_name
 from graformer_deploy.bundle.manifest import Artifact, gpu_precisions
+from graformer_deploy.export.fused import write_lift_steps
 from graformer_deploy.export.job import Job
 from graformer_deploy.runtime.engine_builder import build_engine, load_tensorrt
 
@@ -14,4 +15,5 @@ def write(job: Job) -> list[Artifact]:
         name = f"model.{precision}.engine"
         job.files[name] = build_engine(job.files[graph_name(precision)], job.max_batch)
         artifacts.append(Artifact("tensorrt", "tensorrt", precision, name, library.version, library.platform))
+    write_lift_steps(job)  # with these, `Lifter` lifts GPU arrays round the engine
     return artifacts

@@ -36,11 +36,13 @@ def runnable(artifacts: list[Artifact]) -> list[Artifact]:
 def _without_tf32(torch: ModuleType) -> Iterator[None]:
     """NVIDIA's containers turn TF32 on, which drifts past FP32's budget. The setting is the whole process's."""
     products = torch.backends.cuda.matmul
-    with _TF32_SETTING:
-        # torch 2.9 renamed the setting, and refuses the old name once a program has used the new one.
-        name, on, off = (
-            ("fp32_precision", "tf32", "ieee") if torch.__version__ >= "2.9" else ("allow_tf32", True, False)
-        )
+    on: object
+    off: object
+    if torch.__version__ >= "2.9":  # it refuses the old name once a program has used the new one
+        name, on, off = "fp32_precision", "tf32", "ieee"
+    else:
+        name, on, off = "allow_tf32", True, False
+    with _TF32_SETTING:  # held while the setting is changed, so that no other call takes it for the program's
         if getattr(products, name) == on:
             setattr(products, name, off)
             try:

@@ -1,6 +1,7 @@
 """The CUDA driver: checked calls, the GPU, and resources that are freed with their owner."""
 
 import ctypes
+import sys
 import threading
 import weakref
 from contextlib import suppress
@@ -9,8 +10,9 @@ from functools import cache, cached_property
 from types import ModuleType
 from typing import Any
 
-from graformer_deploy.errors import UnavailableError, require
+from graformer_deploy.errors import UnavailableError, first_line, require
 
+_DRIVER_LIBRARY = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
 _NO_DRIVER = "install NVIDIA's driver, or use a CPU backend"
 _ELAPSED_TIME = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.POINTER(ctypes.c_float), ctypes.c_void_p, ctypes.c_void_p)
 
@@ -132,11 +134,15 @@ def elapsed_ms(began: Any, ended: Any) -> float:
 @cache
 def current_gpu() -> Gpu:
     """The first GPU that `CUDA_VISIBLE_DEVICES` shows."""
+    try:
+        ctypes.CDLL(_DRIVER_LIBRARY)  # before the bindings, which are slow to import and of no use without it
+    except OSError:
+        raise UnavailableError(f"no NVIDIA driver was found; {_NO_DRIVER}") from None
     cuda = api()
     try:
         (status,) = cuda.cuInit(0)
-    except Exception:  # the bindings' error for an absent libcuda differs from release to release
-        raise UnavailableError(f"no NVIDIA driver was found; {_NO_DRIVER}") from None
+    except Exception as error:  # the bindings' errors differ from release to release
+        raise UnavailableError(f"cuda-bindings cannot use the NVIDIA driver: {first_line(error)}") from None
     if status != 0:
         raise UnavailableError(f"the NVIDIA driver found no usable GPU ({status.name}); {_NO_DRIVER}")
     device = checked(cuda.cuDeviceGet(0))

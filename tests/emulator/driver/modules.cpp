@@ -44,7 +44,8 @@ std::shared_ptr<Module> load_module(const char* text) {
     ptx::Kernel kernel(source, entry, module->variables);
     require(kernel.static_shared_bytes <= kSharedBytesWithoutAsking, CUDA_ERROR_INVALID_PTX, "too much shared memory");
     const std::size_t allowed = kSharedBytesWithoutAsking - kernel.static_shared_bytes;
-    module->functions[entry.name] = make_handle<CUfunction>(std::make_shared<Function>(Function{std::move(kernel), allowed}));
+    module->functions[entry.name] =
+        make_handle<CUfunction>(std::make_shared<Function>(Function{std::move(kernel), allowed}));
   }
   return module;
 }

@@ -58,7 +58,8 @@ Handle make_handle(std::shared_ptr<Object> object) {
 template <class Object>
 std::shared_ptr<Object> object_of(const void* handle) {
   const auto entry = state().handles.find(handle);
-  const auto* object = entry == state().handles.end() ? nullptr : std::any_cast<std::shared_ptr<Object>>(&entry->second);
+  const auto* object =
+      entry == state().handles.end() ? nullptr : std::any_cast<std::shared_ptr<Object>>(&entry->second);
   require(object != nullptr, CUDA_ERROR_INVALID_HANDLE, "the handle is destroyed, or of another kind");
   return *object;
 }

@@ -251,7 +251,8 @@ CUresult cuGraphGetNodes(CUgraph graph, CUgraphNode* nodes, std::size_t* count) 
 
 CUresult cuGraphInstantiateWithFlags(CUgraphExec* executable, CUgraph graph, unsigned long long) {
   return in_context(__func__, [&] {
-    *executable = make_handle<CUgraphExec>(std::make_shared<ExecutableGraph>(ExecutableGraph{*object_of<Graph>(graph)}));
+    *executable =
+        make_handle<CUgraphExec>(std::make_shared<ExecutableGraph>(ExecutableGraph{*object_of<Graph>(graph)}));
   });
 }
 

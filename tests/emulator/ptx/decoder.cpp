@@ -8,7 +8,8 @@ namespace ptx {
 
 RegisterFile::RegisterFile(const Entry& entry, std::map<std::string, std::uint64_t> symbols)
     : declared_bytes_(entry.register_bytes), symbols_(std::move(symbols)) {
-  for (const char* special : {"%tid.x", "%ntid.x", "%ctaid.x", "%nctaid.x", "%laneid", "_"}) declared_bytes_[special] = 4;
+  for (const char* special : {"%tid.x", "%ntid.x", "%ctaid.x", "%nctaid.x", "%laneid", "_"})
+    declared_bytes_[special] = 4;
 }
 
 Register RegisterFile::find(const std::string& word) {

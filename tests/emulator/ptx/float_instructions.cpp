@@ -73,7 +73,8 @@ Action float_action(Decoder& statement, Type source, FloatFormula formula) {
   statement.accept_any({"rn", "approx", "full"});
   const FloatResult result(statement, statement.types[0]);
   const std::size_t last = statement.operand_count() - 1;
-  const Register a = statement.single(1), b = statement.single(std::min<std::size_t>(2, last)), c = statement.single(last);
+  const Register a = statement.single(1), b = statement.single(std::min<std::size_t>(2, last)),
+                 c = statement.single(last);
   return [=](Warp& warp) {
     const auto apply = [&](int half) {
       return formula(read_floats(warp, a, source, half), read_floats(warp, b, source, half),
@@ -85,14 +86,14 @@ Action float_action(Decoder& statement, Type source, FloatFormula formula) {
 }
 
 // A FloatFormula, from an expression in one lane's operands a, b and c.
-#define EACH_LANE(expression)                                               \
-  [](const Floats& first, const Floats& second, const Floats& third) {      \
-    Floats values;                                                          \
-    for (int lane = 0; lane < kLanes; ++lane) {                             \
-      const float a = first[lane], b = second[lane], c = third[lane];       \
-      values[lane] = expression;                                            \
-    }                                                                       \
-    return values;                                                          \
+#define EACH_LANE(expression)                                          \
+  [](const Floats& first, const Floats& second, const Floats& third) { \
+    Floats values;                                                     \
+    for (int lane = 0; lane < kLanes; ++lane) {                        \
+      const float a = first[lane], b = second[lane], c = third[lane];  \
+      values[lane] = expression;                                       \
+    }                                                                  \
+    return values;                                                     \
   }
 
 FloatFormula decode_rounding(Decoder& statement) {
@@ -156,7 +157,10 @@ Action decode_float_comparison(Decoder& statement, Type type) {
     const Floats a = read_floats(warp, first, type), b = read_floats(warp, second, type);
     Bits holds;
     for (int lane = 0; lane < kLanes; ++lane) {
-      holds[lane] = a[lane] < b[lane] ? if_less : a[lane] > b[lane] ? if_greater : a[lane] == b[lane] ? if_equal : if_nan;
+      holds[lane] = a[lane] < b[lane]    ? if_less
+                    : a[lane] > b[lane]  ? if_greater
+                    : a[lane] == b[lane] ? if_equal
+                                         : if_nan;
     }
     warp.write(target, holds);
   };
@@ -204,7 +208,8 @@ Action decode_float(Decoder& statement) {
   const std::vector<Type>& types = statement.types;
   const std::string& name = statement.name();
   const bool only_moves_bits = name == "mov" || name == "selp";
-  if (only_moves_bits || std::none_of(types.begin(), types.end(), [](Type type) { return type.kind == 'f'; })) return {};
+  if (only_moves_bits || std::none_of(types.begin(), types.end(), [](Type type) { return type.kind == 'f'; }))
+    return {};
   if (name == "cvt") return decode_conversion(statement, types[0], types.at(1));
   if (name == "setp") return decode_float_comparison(statement, types[0]);
   return float_action(statement, types[0], decode_arithmetic(statement, types[0]));

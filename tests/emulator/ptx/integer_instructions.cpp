@@ -126,7 +126,8 @@ Action decode_funnel_shift(Decoder& statement, Type type) {
 
 WideBits read_integers(const Warp& warp, Register source, Type type) {
   WideBits values = warp.read_wide(source);
-  for (Wide& value : values) value = type.kind == 's' ? sign_extended(value, type.bits()) : low_bits(value, type.bits());
+  for (Wide& value : values)
+    value = type.kind == 's' ? sign_extended(value, type.bits()) : low_bits(value, type.bits());
   return values;
 }
 
@@ -145,7 +146,8 @@ Action decode_integer(Decoder& statement) {
 
 // The formula names its operands a, b, c and d. The last type given also serves for any further operands.
 #define INTEGER(opcode, formula, ...) \
-  if (name == opcode) return integer_action(statement, type, {__VA_ARGS__}, [=](Wide a, Wide b, Wide c, Wide d) { return formula; })
+  if (name == opcode)                 \
+  return integer_action(statement, type, {__VA_ARGS__}, [=](Wide a, Wide b, Wide c, Wide d) { return formula; })
   INTEGER("cvt", a, statement.types.at(1));
   INTEGER("selp", c != 0 ? a : b, type, type, predicate);
   INTEGER("add", a + b, type);

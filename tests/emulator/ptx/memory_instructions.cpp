@@ -95,7 +95,8 @@ Action decode_load_or_store(Decoder& statement) {
     Transfer transfer;
     for (std::size_t n = 0; n < values.size(); ++n) {
       const WideBits element = warp.read_wide(values[n]);
-      for (int lane = 0; lane < kLanes; ++lane) std::memcpy(&transfer[lane][type.bytes * n], &element[lane], type.bytes);
+      for (int lane = 0; lane < kLanes; ++lane)
+        std::memcpy(&transfer[lane][type.bytes * n], &element[lane], type.bytes);
     }
     move(warp, space, address.read(warp), transfer);
   };
@@ -137,7 +138,8 @@ void wait_for_copies(Warp& warp, std::uint64_t groups_left) {
 Action decode_async(Decoder& statement) {
   statement.require_target(80);
   if (statement.accept("commit_group")) return commit_copies;
-  if (statement.accept("wait_group")) return [left = statement.constant(0)](Warp& warp) { wait_for_copies(warp, left); };
+  if (statement.accept("wait_group"))
+    return [left = statement.constant(0)](Warp& warp) { wait_for_copies(warp, left); };
   if (statement.accept("wait_all")) {
     return [](Warp& warp) {
       commit_copies(warp);

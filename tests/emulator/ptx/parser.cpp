@@ -217,8 +217,8 @@ std::uint64_t literal_bits(const std::string& word) {
 
 std::size_t type_bytes(const std::string& word) {
   static const std::map<std::string, std::size_t> sizes = {
-      {"pred", 1}, {"b8", 1},  {"u8", 1},  {"s8", 1},  {"b16", 2},   {"u16", 2}, {"s16", 2}, {"f16", 2}, {"b32", 4},
-      {"u32", 4},  {"s32", 4}, {"f32", 4}, {"f16x2", 4}, {"b64", 8}, {"u64", 8}, {"s64", 8}};
+      {"pred", 1}, {"b8", 1},  {"u8", 1},  {"s8", 1},  {"b16", 2},   {"u16", 2}, {"s16", 2}, {"f16", 2},
+      {"b32", 4},  {"u32", 4}, {"s32", 4}, {"f32", 4}, {"f16x2", 4}, {"b64", 8}, {"u64", 8}, {"s64", 8}};
   const auto size = sizes.find(word);
   return size == sizes.end() ? 0 : size->second;
 }

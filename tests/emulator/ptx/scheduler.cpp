@@ -56,7 +56,8 @@ class RunningWarp {
       const Kind kind = kernel.code[path.next].kind;
       return std::pair(kind == Kind::kWholeWarp || kind == Kind::kBarrier, path.next);
     };
-    const auto first = std::min_element(paths_.begin(), paths_.end(), [&](Path a, Path b) { return rank(a) < rank(b); });
+    const auto first =
+        std::min_element(paths_.begin(), paths_.end(), [&](Path a, Path b) { return rank(a) < rank(b); });
     Path merged{first->next, 0};
     std::erase_if(paths_, [&](const Path& path) {
       if (path.next == merged.next) merged.lanes |= path.lanes;
@@ -81,9 +82,7 @@ class RunningWarp {
       case Kind::kWholeWarp:
         if (warp.active != kAllLanes) throw Fault("only some of a warp's lanes reach an instruction that needs all");
         [[fallthrough]];
-      case Kind::kEachLane:
-        instruction.action(warp);
-        return false;
+      case Kind::kEachLane: instruction.action(warp); return false;
       case Kind::kBarrier:
         if (paths_.size() > 1 || warp.active != path.lanes) throw Fault("only some of a warp's lanes reach a barrier");
         return true;

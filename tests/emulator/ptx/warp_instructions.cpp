@@ -127,10 +127,12 @@ Action decode_product(Decoder& statement) {
   const std::string shape = statement.accept_any({"m16n8k8", "m16n8k16"});
   const std::size_t depth_blocks = shape == "m16n8k16" ? 2 : 1;
   statement.require_target(depth_blocks == 2 ? 80 : 75);
-  const std::vector<Register> d = statement.list(0), a = statement.list(1), b = statement.list(2), c = statement.list(3);
+  const std::vector<Register> d = statement.list(0), a = statement.list(1), b = statement.list(2),
+                              c = statement.list(3);
   const bool known_layout = !shape.empty() && statement.accept("row") && statement.accept("col");
   const bool known_sizes = d.size() == 4 && c.size() == 4 && a.size() == 2 * depth_blocks && b.size() == depth_blocks;
-  if (!known_layout || !known_sizes || statement.types.size() != 4 || statement.types[1].kind != 'f') statement.unknown();
+  if (!known_layout || !known_sizes || statement.types.size() != 4 || statement.types[1].kind != 'f')
+    statement.unknown();
   return [=](Warp& warp) {
     FloatBlock top = read_block(warp, c[0], c[1]), bottom = read_block(warp, c[2], c[3]);
     for (std::size_t k = 0; k < depth_blocks; ++k) {
