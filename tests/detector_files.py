@@ -262,6 +262,26 @@ def bare_csv(path):
     return write_csv(path, points("halpe26").reshape(4, -1))
 
 
+def a_row_for_each_point(path):
+    return write_csv(path, [["Landmark_X", "Landmark_Y", "Landmark_Conf"], *points().reshape(-1, 3)])
+
+
+def bare_rows_of_points(path):
+    return write_csv(path, mediapipe().reshape(-1, 4))
+
+
+def printed_arrays(path):
+    return write_csv(path, [["frame", "keypoint", "Knee angle"], *([n, str(p), 90] for n, p in framed(points()))])
+
+
+def scores_by_name(path):
+    def by_name(values):
+        return dict(zip(NAMES, values, strict=True))
+
+    frames = [{"frame": n, "joints": by_name(p[:, :2]), "scores": by_name(p[:, 2])} for n, p in framed(points())]
+    return write_json(path, frames)
+
+
 def lists_in_cells(path):
     rows = ([frame, *map(tuple, person.tolist())] for frame, person in framed(points()))
     return write_csv(path, [["frame", *NAMES], *rows])
@@ -308,12 +328,12 @@ def videopose3d(path):
 
 
 TABLES = [mediapipe_wide, mediapipe_long, holistic_wide, deeplabcut, named_csv, camel_case_with_a_box, bare_csv]
-UNNUMBERED = [bare_csv, plain_npy, flat_npy, boxed_npy, videopose3d]
+UNNUMBERED = [bare_csv, a_row_for_each_point, bare_rows_of_points, plain_npy, flat_npy, boxed_npy, videopose3d]
 WRITERS = [
     *(mmpose_demo, mmpose_inferencer, alphapose, coco_results, coco_annotations, openpose),
     *(ultralytics_txt, ultralytics_json, mediapipe_objects, posenet, keyed_by_frame_and_name),
     *(keyed_by_number_with_gaps, json_lines_with_scores_beside, json_with_nan, json_records),
-    *(json_columns, numbers_as_text),
-    *(*TABLES, lists_in_cells, savetxt),
+    *(json_columns, numbers_as_text, scores_by_name),
+    *(*TABLES, lists_in_cells, savetxt, a_row_for_each_point, bare_rows_of_points, printed_arrays),
     *(plain_npy, flat_npy, boxed_npy, npy_for_each_frame, plain_npz, pickled_frames, videopose3d),
 ]

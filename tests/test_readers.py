@@ -142,6 +142,10 @@ def test_times_in_any_unit(column, cells, seconds, tmp_path):
     assert frames_of(people) == [0, 1, 2]
 
 
+def test_the_rate_of_times_in_whole_milliseconds(tmp_path):
+    assert table(tmp_path, time_ms=[0, 33, 67, 100, 900, 933, 967, 1000]).frames.rate() == pytest.approx(30)
+
+
 def test_a_clock_of_whole_seconds_does_not_merge_frames(tmp_path):
     people = table(tmp_path, time=["12:00:01", "12:00:01", "12:00:02"])
     assert (frames_of(people), people.frames.time_s) == ([0, 1, 2], None)

@@ -36,5 +36,6 @@ class Frames:
             same_video = np.diff(self.video) == 0
             steps = np.diff(self.time_s)[same_video] / np.diff(self.number)[same_video]
             if (steps > 0).any():
-                return float(1 / np.median(steps[steps > 0]))
+                usual = np.sort(steps[steps > 0])[np.count_nonzero(steps > 0) // 2]
+                return float(1 / steps[np.abs(steps / usual - 1) < 0.25].mean())  # times are often rounded
         return self.fps or default_fps

@@ -21,7 +21,7 @@ _FINGERS = {"forefinger": "index", "pinky": "little"}
 _KNUCKLES = {"thumb": ["cmc", "mcp", "ip", "tip"], "finger": ["mcp", "pip", "dip", "tip"]}
 _FACE = {"nose", "left_eye", "right_eye", "left_ear", "right_ear"}
 _SHOULDERS = {"left_shoulder", "right_shoulder"}
-_KNOWN = {name for names in (LAYOUTS | FILE_LAYOUTS).values() for name in names}
+_KNOWN = {name for names in (LAYOUTS | FILE_LAYOUTS).values() for name in names} | {"left_little", "right_little"}
 # Names that stand for another where a file lacks it. Human3.6M calls an ankle a foot.
 _STAND_INS = {"left_ankle": "left_foot", "right_ankle": "right_foot", "neck_nose": "neck", "pelvis": "mid_hip"}
 

@@ -16,6 +16,7 @@ from graformer_deploy.formats.readers.points import (
     Points,
     flat_values,
     moves_steadily,
+    points_per_person,
     unnamed_values,
 )
 from graformer_deploy.formats.reading import Reading
@@ -73,6 +74,8 @@ def _points_by_shape(values: np.ndarray, name: str, hands: bool) -> tuple[Points
     values = values.squeeze()
     if values.ndim >= 2 and values.shape[-2] <= 4 and MAX_VALUES < values.shape[-1] < MIN_FLAT:
         values = values.swapaxes(-1, -2)  # all the x, and then all the y
+    if values.ndim == 2 and 2 <= values.shape[1] <= MAX_VALUES and len(values) > MAX_POINTS:
+        values = values.reshape(-1, points_per_person(values[:, :2]), values.shape[1])
     is_flat = values.ndim >= 1 and values.shape[-1] >= MIN_FLAT
     is_listed = values.ndim >= 2 and values.shape[-1] <= MAX_VALUES < values.shape[-2] <= MAX_POINTS
     leading = values.shape[:-1] if is_flat else values.shape[:-2]

@@ -63,7 +63,12 @@ def _like_scores(values: np.ndarray) -> bool:
 
 
 def flat_values(rows: np.ndarray, hands: bool) -> tuple[Points, Labels]:
-    """Points from (N, L), a person's numbers in one run, and the frames and ids that stand before them."""
+    """Points from (N, L), a person's numbers in one run, and the frames and ids that stand before them.
+
+    Rows that are too short for that are single points, one person's after another's.
+    """
+    if 2 <= rows.shape[1] <= MAX_VALUES:
+        return unnamed_values(rows.reshape(-1, points_per_person(rows[:, :2]), rows.shape[1])), {}
     leading = _leading_counts(rows)
     for first in (leading, 0):
         values = _as_points(rows[:, first:], hands)
@@ -128,6 +133,17 @@ def _leading_labels(columns: np.ndarray) -> Labels:
                 return {"frame": frame, "track": other}
             return {"frame": frame}
     return {}
+
+
+def points_per_person(xy: np.ndarray) -> int:
+    """For one unbroken list of everybody's points (M, 2): the count after which each point comes again."""
+    if len(xy) in _BODY_COUNTS:
+        return len(xy)
+    start = np.nan_to_num(xy[: 4 * MAX_POINTS])
+    counts = [count for count in _BODY_COUNTS if len(xy) % count == 0]
+    if not counts:
+        raise InputError(f"it lists {len(xy):,} points, which is no layout's for each person; number them in a column")
+    return min(counts, key=lambda count: np.median(np.abs(start[count:] - start[:-count]).sum(axis=1)))
 
 
 def pivot(person: np.ndarray, people: int, labels: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, list[str]]:

@@ -14,7 +14,7 @@ _ROLES = {
     "pointid partid kpid kp lmid name index idx id label",
     "part": "landmarktype type",
     "frame": "frame frameid frameidx frameindex framenumber framenum frameno framenr frames imageid imgid iter",
-    "name": "imagename imgname framename filename imagepath imgpath imagefile filepath image img file path",
+    "name": "imagename imgname framename filename imagepath imgpath imagefile imageurl filepath image img file path",
     "video": "video videoname videoid vidid videofile videopath clip clipname clipid framedir sequenceid "
     "trial camera cameraid",
     "time_s": "times timesec timesecs timeseconds timestamps timestampsec timestampseconds seconds sec",
@@ -36,6 +36,7 @@ ROW_ROLES = tuple(role for role in _ROLES if role not in ("point", "part"))
 _SCORES = {"score", "confidence", "conf", "visibility", "visible", "vis", "likelihood", "probability", "prob"}
 _SHORT_SCORES = {"c", "v", "s", "p"}
 _GLUED_AXIS = re.compile(rf"(.+?)(x|y|z|{'|'.join(_SCORES)})")  # NOSEX
+_ANY_POINT = {"landmark", "keypoint", "joint", "point", "kp", "kpt", "lm"}  # `landmark_x` is only an axis
 _PIXELS = {"px", "pixel", "pixels", "abs"}
 _FRACTIONS = {"norm", "normalized", "normalised", "rel", "xyn"}
 _FILLERS = {"coord", "coords", "coordinate", "coordinates", "pos", "position", "2d"}
@@ -90,7 +91,8 @@ def coordinate_of(name: str) -> Coordinate | None:
     for axis, spellings in (("x", {"x"}), ("y", {"y"}), ("z", {"z"}), ("score", _SCORES), ("score", _SHORT_SCORES)):
         if places := [place for place, word in enumerate(words) if word in spellings]:
             del words[places[-1]]
-            return Coordinate("_".join(words), axis, bool(_PIXELS & set(every_word)))  # type: ignore[arg-type]
+            point = "_".join(words)
+            return Coordinate("" if point in _ANY_POINT else point, axis, bool(_PIXELS & set(every_word)))  # type: ignore[arg-type]
     return None
 
 

@@ -139,7 +139,8 @@ class Table:
 
 def _delimiter(lines: list[str]) -> str:
     """Decimal commas are as many as the semicolons or tabs between them, so those come before the comma."""
-    lines = [re.sub(r'"[^"]*"', "", line).strip(" \r\n") for line in lines[-(len(lines) // 2 + 1) :]]
+    unquoted = re.sub(r'"[^"]*("|\Z)', "_", "".join(lines)).splitlines()
+    lines = [line.strip(" ") for line in unquoted[len(unquoted) // 2 :]]  # the first may be titles
     for mark in ";\t|, ":
         if 2 * sum(mark in line for line in lines) >= len(lines):
             return mark

@@ -48,7 +48,7 @@ def find_header(table: Table) -> Header:
             return Header("bare", names, row.line)
         if any(_LIST_OF_NUMBERS.match(cell) for cell in row.cells) and above and len(above[-1].cells) == len(names):
             return Header("nested", _names(above[-1]), above[-1].line)
-        if _is_data(row):
+        if _is_data(row) or (not above and len(names) > 1 and all(map(is_numeral, names)) and len(table.head) > 12):
             if above and sum(map(bool, above[-1].cells)) > len(names) // 2:
                 break
             return Header("bare", [""] * len(names), row.line - 1)

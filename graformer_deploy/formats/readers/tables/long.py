@@ -5,7 +5,7 @@ import numpy as np
 from graformer_deploy.errors import InputError
 from graformer_deploy.formats.readers.assemble import assemble
 from graformer_deploy.formats.readers.labels import Labels, as_text, factorise, objects
-from graformer_deploy.formats.readers.points import named_values, pivot, point_places
+from graformer_deploy.formats.readers.points import named_values, pivot, point_places, points_per_person
 from graformer_deploy.formats.readers.tables.cells import Table
 from graformer_deploy.formats.readers.tables.header import Header
 from graformer_deploy.formats.readers.timeline import earlier_alike, group_rows
@@ -32,7 +32,8 @@ def read_long(table: Table, header: Header, hands: bool) -> Reading:
     telling = [role for role in labels if "frame" not in labels or not role.startswith(("time", "fps"))]
     _, owner = group_rows(np.zeros(len(values)), *(factorise(labels[role])[0] for role in telling))
     if point is None:
-        point = as_text(earlier_alike(owner))
+        count = np.bincount(owner).max() if telling else points_per_person(values[:, :2])
+        point = as_text(earlier_alike(owner) % count)
     if not point.any():
         raise InputError(f"its column {header.names[roles['point']]!r} is empty; expected each point's name or number")
     is_point = point != ""  # a row with no point is a frame with nobody in it

@@ -8,7 +8,7 @@ import numpy as np
 
 from graformer_deploy.errors import InputError
 from graformer_deploy.formats.readers.assemble import assemble
-from graformer_deploy.formats.readers.labels import Labels
+from graformer_deploy.formats.readers.labels import Labels, objects
 from graformer_deploy.formats.readers.points import Points
 from graformer_deploy.formats.readers.trees.descent import MOMENT_ROLES, Descent
 from graformer_deploy.formats.readers.trees.facts import single_values
@@ -69,6 +69,8 @@ def read_tree(tree: Any, hands: bool, one_frame: bool = False) -> Reading:
 
 
 def _with_scores(points: Points, lists: np.ndarray) -> Points:
+    if points.names and any(isinstance(scores, dict) for scores in lists):
+        lists = objects([[(scores or {}).get(name, 1.0) for name in points.names] for scores in lists])
     if not any(isinstance(scores, LISTS) for scores in lists):
         return points
     trusted = [1.0] * points.xy.shape[1]

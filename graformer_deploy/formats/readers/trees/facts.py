@@ -53,10 +53,12 @@ def outermost_labels(tree: Any) -> Labels:
 
 def _first(records: list[dict], key: str) -> Any:
     """The first value under this key that holds anything."""
-    values = (record.get(key) for record in records)
-    return next(
-        (value for value in values if value is not None and not (isinstance(value, LISTS) and not len(value))), None
-    )
+    for record in records:
+        value = record.get(key)
+        is_empty = value is None or (isinstance(value, (dict, *LISTS)) and not len(value))
+        if not is_empty:
+            return value
+    return None
 
 
 def _is_side(value: Any) -> bool:
@@ -74,8 +76,8 @@ def _plain_size(records: list[dict], keys: list[str]) -> dict[str, str]:
 
 
 def score_key(records: list[dict], keys: list[str]) -> str | None:
-    """The key of the points' scores, where they are a list of their own. One number is the whole person's score."""
-    listed = [key for key in keys if is_score(key) and isinstance(_first(records, key), LISTS)]
+    """The key of the points' scores, where they are a list or dict of their own. One number is the whole person's score."""
+    listed = [key for key in keys if is_score(key) and isinstance(_first(records, key), (dict, *LISTS))]
     return max(listed, key=lambda key: len(words_of(key)), default=None)  # `keypoint_scores` before `scores`
 
 
