@@ -155,17 +155,24 @@ def test_low_scores_are_lifted_or_name_the_flag(bundle, tmp_path):
 
 
 def test_a_hands_side_is_the_one_that_it_appears_to_be(hand_lifter, tmp_path):
-    assert error_mm(lift_case(hand_lifter, "selfie_hand.csv", side_labels="swapped"), "truth_hand.npy") < 35
+    with pytest.raises(InputError, match="--side-labels swapped"):
+        lift_case(hand_lifter, "selfie_hand.csv")
+    for hints in ({"side_labels": "swapped"}, {"side": "left"}):
+        assert error_mm(lift_case(hand_lifter, "selfie_hand.csv", **hints), "truth_hand.npy") < 35
     pixels = np.loadtxt(files.CASES / "selfie_hand.csv", delimiter=",", skiprows=1, usecols=(3, 4)).reshape(20, 21, 2)
     with_depth = np.concatenate([pixels, np.load(files.CASES / "truth_hand.npy")[..., 2:]], axis=2)
-    for label in ("Left", "Right", None):
+    for label, side in (("Left", None), ("Right", None), (None, None), (None, "right")):
         frames = [{"frame": n, "handedness": label, "landmarks": hand} for n, hand in enumerate(with_depth)]
-        lifted = lift_file(files.write_json(tmp_path / "hands", frames), hand_lifter, Hints(**CAMERA)).lifted
+        lifted = lift_file(files.write_json(tmp_path / "hands", frames), hand_lifter, Hints(**CAMERA, side=side)).lifted
         assert np.mean(lifted.people.side == "left") >= 0.9
         assert error_mm(lifted, "truth_hand.npy") < 35
-    frames = [{"frame": n, "handedness": "Right", "landmarks": pixels[0]} for n in range(30)]
-    with pytest.raises(InputError, match="--side-labels swapped"):
-        lift_file(files.write_json(tmp_path / "hands", frames), hand_lifter, Hints(**CAMERA))
+
+
+def test_a_z_of_zeros_tells_no_side(hand_lifter, tmp_path):
+    hand = np.column_stack([np.random.default_rng(0).uniform(100, 900, (21, 2)), np.zeros(21)])
+    path = files.write_json(tmp_path / "hand", [[dict(zip("xyz", point, strict=True)) for point in hand.tolist()]])
+    with pytest.raises(InputError, match="add --side left or --side right"):
+        lift_file(path, hand_lifter, Hints())
 
 
 def test_a_calibration_from_a_file_or_inside_the_npz(bundle, lifter, tmp_path):

@@ -18,8 +18,6 @@ from graformer_deploy.pose.layouts import LAYOUTS
 from graformer_deploy.pose.people import People
 from graformer_deploy.pose.skeleton import HAND21, Skeleton
 
-__all__ = ["Hints", "in_pixels", "other_side", "resolve", "with_sides"]
-
 _MAX_SHARE_OUTSIDE = 0.25  # of the people; a detector sees nobody who is wholly outside its image
 
 
@@ -53,6 +51,8 @@ def in_pixels(reading: Reading, hints: Hints, check_size: bool = True) -> Readin
     like_mediapipe = not reading.axes_certain and (fractions or reading.depth is not None)
     if like_mediapipe and reading.depth is not None and points.shape[1] == HAND21.joints:
         reading = _without_unfilled_scores(reading)
+    if reading.depth is not None and not (np.abs(np.diff(sample_of(reading.depth), axis=1)) > 0).any():
+        reading = replace(reading, depth=None)  # a z that only fills its column
     mediapipe_body = like_mediapipe and reading.depth is not None and points.shape[1] == len(LAYOUTS["mediapipe33"])
     axes_certain = reading.axes_certain or mediapipe_body or hints.axes is not None
     return replace(reading, fractions=fractions, axes=axes, axes_certain=axes_certain, sides_certain=not like_mediapipe)

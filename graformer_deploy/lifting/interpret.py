@@ -12,9 +12,7 @@ from graformer_deploy.pose.frontend import Lifts, present_points
 from graformer_deploy.pose.geometry import MAX_MISFIT
 
 _SAMPLE = 128
-_CLEAR_RATIO, _CLEAR_MARGIN = 1.4, 0.02  # how much worse a layout must fit than the best to be ruled out
-_MIN_SHAPES, _CLEAR_ERRORS = 8, 2.0  # how many hands, and standard errors, the fit alone needs to tell their side
-_DISTINCT = 0.1  # the least distance between two hands of size 1 that count as different shapes
+_CLEAR_RATIO, _CLEAR_MARGIN = 1.4, 0.01  # how much worse a layout must fit than the best to be ruled out
 
 
 def sample_with_points(reading: Reading) -> Reading:
@@ -68,59 +66,42 @@ def with_seen_sides(reading: Reading, lifter: Lifter, hints: Hints) -> Reading:
 
     A mirror shows the other hand, and MediaPipe's older API labels every hand as if it were seen in one.
     """
-    skeleton, labels = lifter.frontend.skeleton, reading.people.side
+    skeleton, asked = lifter.frontend.skeleton, hints.side
     if not skeleton.is_hand or reading.people.layout != "hand21":
-        return with_sides(reading, skeleton, hints.side)
-    if labels is None and hints.side is None and reading.depth is not None:
-        everyone = reading.with_people(side=np.full(len(reading), "right"))
-        reading = reading.with_people(side=np.where(_evidence_of_swap(everyone, lifter, hints) > 0, "left", "right"))
-    elif labels is not None and _labels_are_swapped(reading, lifter, hints):
-        reading = reading.with_people(side=other_side(labels))
+        return with_sides(reading, skeleton, asked)
+    if reading.people.side is None or (reading.people.side == "").all():
+        if reading.depth is None:
+            return with_sides(reading, skeleton, asked)
+        reading = reading.with_people(side=np.full(len(reading), asked or "right"))
+        if asked is None:
+            return reading.with_people(side=np.where(_evidence_of_swap(reading, lifter, hints) > 0, "left", "right"))
+        asked = None  # it is every hand's label now, for the depths to confirm
+    if _labels_are_swapped(reading, lifter, hints):
+        reading = reading.with_people(side=other_side(np.asarray(reading.people.side)))
         if hints.side_labels is None:
             reading = reading.with_note("Its hands appear as the opposite of their labels; `side` is as they appear.")
-    return with_sides(reading, skeleton, hints.side)
+    return with_sides(reading, skeleton, asked)
 
 
 def _labels_are_swapped(reading: Reading, lifter: Lifter, hints: Hints) -> bool:
     if hints.side_labels is not None or reading.sides_certain:
         return hints.side_labels == "swapped"
-    sample = sample_with_points(reading)
-    sample = sample[np.asarray(sample.people.side) != ""]
-    evidence = _evidence_of_swap(sample if reading.depth is not None else _distinct_hands(sample), lifter, hints)
-    evidence = evidence[np.isfinite(evidence)]
-    if not evidence.size:
-        return False
-    # A depth tells nearly every hand's side. The fit alone tells about 70% of them, so it takes many that agree.
-    standard_error = evidence.std() / np.sqrt(len(evidence))
-    fit_is_clear = len(evidence) >= _MIN_SHAPES and abs(evidence.mean()) > _CLEAR_ERRORS * standard_error
-    if reading.depth is not None or fit_is_clear:
-        return bool(evidence.mean() > 0)
+    labels = np.asarray(reading.people.side)
+    if reading.depth is not None:
+        return bool(np.nansum(_evidence_of_swap(sample_with_points(reading[labels != ""]), lifter, hints)) > 0)
+    if hints.side is not None and hints.side not in labels:
+        return True  # the user sees the other hand
     raise InputError(
         "it has no z to tell whether its hands appear as their labels say; add --side-labels swapped if they are "
         "from MediaPipe's `solutions.hands`, or else --side-labels true"
     )
 
 
-def _distinct_hands(reading: Reading) -> Reading:
-    """One hand of each shape, however it is turned in the image: the same shape would give the same error again."""
-    shapes = np.nan_to_num(reading.points) @ np.array([1, 1j])
-    shapes -= shapes.mean(axis=1, keepdims=True)
-    shapes /= np.linalg.norm(shapes, axis=1, keepdims=True) + 1e-12
-    alike = np.abs(shapes @ shapes.conj().T) ** 2 > 1 - _DISTINCT**2
-    kept: list[int] = []
-    for row in range(len(shapes)):
-        if not alike[row, kept].any():
-            kept.append(row)
-    return reading[np.array(kept, np.int64)]
-
-
 def _evidence_of_swap(reading: Reading, lifter: Lifter, hints: Hints) -> np.ndarray:
-    """For each hand, how much better it is explained as the other side. NaN if it cannot be lifted."""
-    assert reading.people.side is not None
+    """For each hand, how much better the detector's depths suit the other side. NaN if it cannot be lifted."""
+    assert reading.people.side is not None and reading.depth is not None
     both = reading.people, reading.with_people(side=other_side(reading.people.side)).people
     as_labelled, swapped = (lifter.lift_people(people, hints.min_score, max_misfit=np.inf) for people in both)
-    if reading.depth is None:
-        return as_labelled.misfit - swapped.misfit
     return _agreement(swapped, reading.depth) - _agreement(as_labelled, reading.depth)
 
 
