@@ -57,9 +57,15 @@ class Descent:
     def _records(self) -> list[dict]:
         return [node if isinstance(node, dict) else {} for node in self.nodes]
 
+    def _refuse_strays(self, kinds: set[type], expected: str) -> None:
+        """A node of another kind may only be empty, as `[]` for a frame with nobody in it."""
+        if kinds & set(map(type, self.nodes)):
+            for node in self.nodes:
+                if type(node) in kinds and node:
+                    raise InputError(f"expected {expected}, like those beside it, and got {str(node)[:60]}")
+
     def _enter_lists(self) -> None:
-        if stray := next((node for node in self.nodes if isinstance(node, (dict, str)) and node), None):
-            raise InputError(f"expected a list, like those beside it, and got {str(stray)[:60]}")
+        self._refuse_strays({dict, str}, "a list")
         children = [node if isinstance(node, LISTS) and len(node) else [None] for node in self.nodes]
         lengths = list(map(len, children))
         side_by_side = {role: _split(values, lengths) for role, values in self.labels.items()}
@@ -68,8 +74,7 @@ class Descent:
         self._branch(earlier_alike(parent), keyed=False)
 
     def _enter_dicts(self) -> None:
-        if stray := next((node for node in self.nodes if isinstance(node, (list, str)) and node), None):
-            raise InputError(f"expected an object, like those beside it, and got {str(stray)[:60]}")
+        self._refuse_strays({list, str}, "an object")
         records = self._records()
         keys = list(dict.fromkeys(chain.from_iterable(records)))
         chosen = self._keys_to_follow(records, keys)

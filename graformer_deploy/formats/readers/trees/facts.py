@@ -76,7 +76,7 @@ def _plain_size(records: list[dict], keys: list[str]) -> dict[str, str]:
 
 
 def score_key(records: list[dict], keys: list[str]) -> str | None:
-    """The key of the points' scores, where they are a list or dict of their own. One number is the whole person's score."""
+    """The key of the points' scores, where they are a list or a dict. One number is the whole person's score."""
     listed = [key for key in keys if is_score(key) and isinstance(_first(records, key), (dict, *LISTS))]
     return max(listed, key=lambda key: len(words_of(key)), default=None)  # `keypoint_scores` before `scores`
 

@@ -34,7 +34,7 @@ def with_levels(labels: Labels, descent: Descent, xy: np.ndarray, somebody: np.n
         return labels if moments else labels | {"frame": first_frame}
 
     is_sequence = bool(outer) and _is_sequence(outer, xy, somebody, boxed=not all(map(is_about_a_person, descent.keys)))
-    if any(len(factorise(values)[1]) > 1 for values in moments) or (moments and not is_sequence):
+    if any((values != values[0]).any() for values in moments) or (moments and not is_sequence):
         return _with_keys_above_moments(labels, [level for level in outer if level.keyed], moments[0])
 
     if "name" in labels:  # one name for a whole sequence

@@ -43,7 +43,8 @@ def _decode_lines(content: bytes) -> list[Any]:
 def _decode_each(parts: list[Any]) -> list[Any]:
     nodes: list[Any] = []
     for start in range(0, len(parts), _BLOCK):
-        block = list(map(_decode, parts[start : start + _BLOCK]))
+        texts = parts[start : start + _BLOCK]
+        block = list(map(_decode if max(map(len, texts)) >= _LARGE_BYTES else msgspec.json.decode, texts))
         _compact(block)
         nodes += block
     return nodes
@@ -51,10 +52,10 @@ def _decode_each(parts: list[Any]) -> list[Any]:
 
 def _compact(nodes: list[Any]) -> None:
     """In these nodes and all below them, replace even lists of points or scores by the rows of one array."""
-    lists_of_records = (node for node in nodes if type(node) is list and node and type(node[0]) is dict)
-    if below := list(chain.from_iterable(lists_of_records)):
-        _compact(below)
     records = [node for node in nodes if type(node) is dict]
+    if len(records) < len(nodes):
+        lists_of_records = (node for node in nodes if type(node) is list and node and type(node[0]) is dict)
+        _compact(list(chain.from_iterable(lists_of_records)))
     for key, example in records[0].items() if records else ():
         if type(example) is not list:
             continue

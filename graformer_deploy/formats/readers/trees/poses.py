@@ -7,8 +7,8 @@
 {"x": [...], "y": [...], "visible": [...]}    a list for each axis
 """
 
-import math
-from itertools import chain
+import struct
+from itertools import chain, starmap
 from typing import Any
 
 import numpy as np
@@ -97,7 +97,7 @@ def read_poses(poses: list[Any], example: Any, hands: bool) -> tuple[Points, Lab
 
 
 def as_array(lists: list[Any]) -> np.ndarray:
-    """Evenly nested lists of numbers as float32, in which null is NaN. It is three times as fast as `np.array`."""
+    """Evenly nested lists of numbers as float32, in which null is NaN. It is far faster than `np.array`."""
     shape, items = [len(lists)], lists
     try:
         while True:
@@ -109,12 +109,21 @@ def as_array(lists: list[Any]) -> np.ndarray:
                 if isinstance(items[0], np.ndarray):
                     return np.array(items, np.float32).reshape(*shape, *items[0].shape[1:])
                 if not shape[-1] or not isinstance(items[0][0], LISTS):
-                    return np.fromiter(chain.from_iterable(items), np.float32, math.prod(shape)).reshape(shape)
+                    return _packed(items).reshape(shape)
             items = list(chain.from_iterable(items))
     except InputError:
         raise
     except (TypeError, ValueError, KeyError) as error:
         raise InputError(f"expected only numbers among the points: {error}") from None
+
+
+def _packed(rows: list[Any]) -> np.ndarray:
+    """Lists of one length, end to end. `struct` is twice as fast as NumPy, but takes nothing except plain numbers."""
+    pack = struct.Struct(f"{len(rows[0])}f").pack
+    try:
+        return np.frombuffer(bytearray().join(starmap(pack, rows)), np.float32)
+    except (struct.error, OverflowError):
+        return np.fromiter(chain.from_iterable(rows), np.float32)
 
 
 def _listed_objects(poses: list[Any], example: dict) -> Points:
