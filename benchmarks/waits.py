@@ -26,10 +26,11 @@ LOAD = "import numpy as np, graformer_deploy as g; g.Lifter.load({!r}).run(np.ze
 IN_PROCESS = """
 import timeit, numpy as np, graformer_deploy as g
 from graformer_deploy.pose.synthetic.scenes import synthetic_inputs
-lifter, pixels = g.Lifter.load("graformer-bundle"), np.load("100000.npy")
+lifter, points = g.Lifter.load("graformer-bundle"), np.load("100000.npy")
+pixels, scores = points[..., :2].copy(), points[..., 2].copy()
 x = synthetic_inputs(lifter.frontend, 100_000)
 for count, repeat in ((1, 2000), (64, 100), (100_000, 3)):
-    lift = lambda: lifter.lift(pixels[:count, :, :2], "h36m17", (1000, 1000), pixels[:count, :, 2])
+    lift = lambda: lifter.lift(pixels[:count], "h36m17", (1000, 1000), scores[:count])
     run = lambda: lifter.run(x[:count])
     times = np.median([[timeit.timeit(call, number=1) for call in (run, lift)] for _ in range(repeat)], axis=0)
     print(f"{count} poses: Lifter.run {1000 * times[0]:.3f} ms, Lifter.lift {1000 * times[1]:.3f} ms")
@@ -46,7 +47,7 @@ COMMANDS = [
     "eval --data labelled.npz",
     "bench --batch 64",
     *(f"{LIFT} {count}.npy --layout h36m17 --out out.npz" for count in (100, 100_000, 1_000_000)),
-    f"{LIFT} 100000.json --out out.json",
+    f"{LIFT} 100000.json --layout h36m17 --out out.json",
     f"{LIFT} 100000.csv --layout h36m17 --out out.csv",
     f"{LIFT} 100000.npy --layout h36m17 --out out.npz --smooth",
 ]
@@ -58,7 +59,7 @@ def timed(label: str, *arguments: str) -> None:
     _, status, usage = os.wait4(process.pid, 0)
     print(
         f"{time.perf_counter() - began:7.2f} s {usage.ru_maxrss // 1024:5} MB  {label}",
-        "FAILED" * bool(status),
+        "FAILED" if status else "",
         flush=True,
     )
 
@@ -66,7 +67,7 @@ def timed(label: str, *arguments: str) -> None:
 def main() -> None:
     with tempfile.TemporaryDirectory() as directory:
         os.chdir(directory)
-        os.environ |= {"GFDEPLOY_CACHE": f"{directory}/cache", "TRITON_CACHE_DIR": f"{directory}/triton"}  # cold
+        os.environ["GFDEPLOY_CACHE"] = f"{directory}/cache"  # cold
         subprocess.run([sys.executable, "-c", MAKE_FILES], check=True)
         for command in COMMANDS:
             timed(f"gfdeploy {command}", "-m", "graformer_deploy", *command.split())
