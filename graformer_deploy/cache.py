@@ -1,7 +1,7 @@
 """From a model's name or path to a backend that serves it. A checkpoint is compiled once, into the user's cache."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import cache
 from pathlib import Path
 from typing import TypeVar
@@ -39,12 +39,18 @@ def open_model(model: str | Path, backend: str, open_artifact: Callable[[Bundle,
         _warn_of_withdrawn(bundle, artifact)
         return opened
 
-    for name in order[:-1]:
+    passed_over: dict[str, UnavailableError | CheckError] = {}
+    for name in order:
         try:
-            return open_on(name)
+            opened = open_on(name)
         except (UnavailableError, CheckError) as error:
-            _log.log(logging.INFO if _no_surprise(name, given) else logging.WARNING, "Not %s: %s", name, error)
-    return open_on(order[-1])
+            passed_over[name] = error
+        else:
+            _explain(passed_over, given)
+            return opened
+    last_error = passed_over[order[-1]]
+    _explain({name: error for name, error in passed_over.items() if str(error) != str(last_error)}, given)
+    raise last_error
 
 
 def bundle_for(model: str | Path, backend: str | None = None) -> Bundle:
@@ -52,6 +58,11 @@ def bundle_for(model: str | Path, backend: str | None = None) -> Bundle:
     if model_path(model).is_dir():
         return read_bundle(model_path(model))
     return open_model(model, backend or "auto", lambda bundle, artifact: bundle)
+
+
+def _explain(passed_over: Mapping[str, Exception], bundle: Bundle | None) -> None:
+    for backend, reason in passed_over.items():
+        _log.log(logging.INFO if _no_surprise(backend, bundle) else logging.WARNING, "Not %s: %s", backend, reason)
 
 
 def _no_surprise(backend: str, bundle: Bundle | None) -> bool:

@@ -14,7 +14,7 @@ from graformer_deploy.bundle.format1 import UPGRADE, why_withdrawn
 from graformer_deploy.bundle.manifest import Artifact, Precision, gpu_precisions
 from graformer_deploy.errors import CheckError, GraformerError, UnavailableError, first_line
 from graformer_deploy.pose.metrics import joint_errors_mm
-from graformer_deploy.runtime.backends import BACKENDS, backend_name  # noqa: F401
+from graformer_deploy.runtime.backends import BACKENDS
 from graformer_deploy.runtime.cuda.driver import current_gpu
 
 
