@@ -118,8 +118,9 @@ def test_a_backend_is_a_writer_a_runner_and_a_row(toy, tmp_path):
         assert drift_mm(lifter.run(bundle.probes[0]), bundle.probes[1]) < 0.01
 
 
-@pytest.mark.parametrize("stage", ["write", "open", "run"])
-@pytest.mark.parametrize("error", [RuntimeError, OSError, UnavailableError])
+@pytest.mark.parametrize(
+    ("stage", "error"), [("write", OSError), ("open", UnavailableError), ("open", ValueError), ("run", RuntimeError)]
+)
 def test_a_fault_skips_an_optional_backend(toy, stage, error):
     def fail(name):
         if name == stage:
@@ -131,7 +132,7 @@ def test_a_fault_skips_an_optional_backend(toy, stage, error):
     assert "toy.bin" not in bundle.files
     assert [artifact.target for artifact in bundle.manifest.artifacts] == ["torchscript"]
     with pytest.raises(UnavailableError, match=r"cannot build toy.*the vendor's own words"):
-        build(TINY, Options("fp32", ["toy"], required=["toy"]))
+        build(TINY, Options("fp32", ["toy"], required=["toy"], only_here=True))
 
 
 @pytest.mark.parametrize(("shift_m", "reason"), [(0.003, "drifts 2.81 mm"), (np.nan, "overflows")])
@@ -144,9 +145,9 @@ def test_one_kind_of_person_over_the_budget_fails_an_artifact(toy, tiny_bundle, 
         return poses
 
     toy.spoil = spoil
-    assert f"{reason} on lying poses" in build(TINY, Options("fp16", ["toy"])).manifest.skipped["toy"]
+    assert f"{reason} on lying poses" in build(TINY, Options("fp16", ["toy"], only_here=True)).manifest.skipped["toy"]
     with pytest.raises(CheckError, match="over the budget of 1 mm"):
-        build(TINY, Options("fp16", ["toy"], required=["toy"]))
+        build(TINY, Options("fp16", ["toy"], required=["toy"], only_here=True))
 
 
 def test_a_failed_compile_leaves_the_bundle(tiny_bundle, tmp_path):

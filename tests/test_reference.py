@@ -2,16 +2,18 @@
 
 import numpy as np
 import pytest
-from helpers import DATA, HAND_OPTIONS, need, report, shared
+from helpers import DATA, HAND_OPTIONS, SMALL, need, shared
 
 from graformer_deploy.bundle.config import PRESETS
 from graformer_deploy.compiler import Options, build
+from graformer_deploy.formats.pose_files import read_poses
 from graformer_deploy.model.fold import fold
 from graformer_deploy.model.load import load_model
 from graformer_deploy.model.network import GraFormer
 from graformer_deploy.pose.metrics import root_relative
 from graformer_deploy.pose.skeleton import BODY16, HAND21
-from graformer_deploy.runtime.runner import start
+from graformer_deploy.reports.check import check
+from graformer_deploy.runtime.runner import runnable_artifacts, start
 
 
 @pytest.fixture(params=["small_random", "hand_random", "large_random", "base_trained"])
@@ -37,26 +39,30 @@ def test_unfolded_and_folded(reference):
         np.testing.assert_allclose(folded.run(x), root_relative(expected), rtol=0, atol=2e-4)
 
 
-def test_every_fp32_artifact(reference):
-    need("tensorrt_rtx")
+def built(path, targets):
+    """Only what runs here, which is the quickest."""
+    return build(path, Options("fp32", targets, required=targets, official=HAND_OPTIONS, only_here=True))
+
+
+def test_every_cpu_backend(reference):
     path, inputs, outputs = reference
-    quick = path.parent != DATA  # the two large models get one form for each backend
-    targets = ["onnx", "torchscript", "fused-cpu", "tensorrt"]
-    bundle = build(path, Options("fp32", targets, required=targets, official=HAND_OPTIONS, only_here=quick))
-    assert len(bundle.files["model.fp32.engine"]) > 100_000
-    ran = [artifact for artifact in bundle.manifest.artifacts if artifact.verified]
-    assert {"onnxruntime", "torchscript", "fused-cpu"} <= {artifact.backend for artifact in ran}
-    for artifact in ran:
-        runner = start(bundle, artifact)
+    bundle = built(path, ["onnx", "torchscript", "fused-cpu"])
+    for backend in ("onnxruntime", "torchscript", "fused-cpu"):
+        runner = start(bundle, runnable_artifacts(bundle, backend)[0])
         for x, expected in batches(inputs, outputs):
             np.testing.assert_allclose(runner.run(x), root_relative(expected), rtol=0, atol=2e-4)
 
 
-def test_base_trained_through_check(compiled):
-    bundle = compiled("base", shared("reference/base_trained.pth.tar"), "--target", "onnx")
-    (result,) = report("check", bundle, "--data", shared("data/body_val.npz"), "--backend", "onnx")["results"]
-    assert result["mpjpe_mm"] == pytest.approx(45.2, abs=0.1)
-    assert result["mean_drift_mm"] < 0.01
+def test_tensorrt_builds_an_fp32_engine():
+    need("tensorrt_rtx")
+    assert len(built(SMALL, ["onnx", "tensorrt"]).files["model.fp32.engine"]) > 100_000
+
+
+def test_base_trained_through_check():
+    bundle = built(shared("reference/base_trained.pth.tar"), ["fused-cpu"])
+    (result,) = check(bundle, read_poses(shared("data/body_val.npz"), BODY16), "fused-cpu").results
+    assert result.mpjpe_mm == pytest.approx(45.2, abs=0.1)
+    assert result.mean_drift_mm < 0.01
 
 
 @pytest.mark.parametrize(

@@ -121,11 +121,6 @@ def open_checked(bundle: Bundle, artifact: Artifact, threads: int | None = None)
     return runner
 
 
-def arithmetic_of(artifact: Artifact, runner: Runner) -> str:
-    """What the products by weights are computed in, in words for the user."""
-    return getattr(runner, "arithmetic", artifact.precision.upper())
-
-
 def describe(bundle: Bundle, artifact: Artifact, runner: Runner) -> str:
     """What runs, in one line, such as `onnxruntime fp32 on cpu`."""
     description = f"{artifact.backend} {artifact.precision} on {runner.device}"
