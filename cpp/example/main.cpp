@@ -1,48 +1,70 @@
-// Lifts one person, then times a batch of people.   lift_example BUNDLE [BATCH]
+// Lifts one person, then times loading, the bare network and all of lift.   lift_example BUNDLE [BATCH [THREADS]]
 #include <algorithm>
 #include <chrono>
 #include <cmath>
-#include <cstdio>
 #include <cstdlib>
-#include <graformer/graformer.hpp>
+
+#include "person.hpp"
 
 namespace {
 
-// A standing person in COCO's order, in a 1920x1080 image.
-const std::vector<float> kPerson = {960, 250, 972, 238, 948, 238, 990, 246, 930, 246, 1035, 335, 885, 335, 1065, 450, 855,
-                                    450, 1070, 555, 870, 540, 1005, 560, 915, 560, 1012, 730, 908, 730, 1015, 900, 905, 900};
+using Clock = std::chrono::steady_clock;
+
+double microseconds_since(Clock::time_point began) {
+  return std::chrono::duration<double, std::micro>(Clock::now() - began).count();
+}
+
+// Prints the percentiles of the times, less the first tenth, which warms up. Gives the median.
+double print_times(const char* call, std::size_t batch, std::vector<double> times_us) {
+  times_us.erase(times_us.begin(), times_us.begin() + static_cast<long>(times_us.size() / 10));
+  std::sort(times_us.begin(), times_us.end());
+  const auto percentile = [&](std::size_t rank) { return times_us[(times_us.size() - 1) * rank / 100]; };
+  std::printf("%-4s batch %zu, host to host: median %.1f us, p90 %.1f us, p99 %.1f us\n", call, batch, percentile(50),
+              percentile(90), percentile(99));
+  return percentile(50);
+}
 
 void print_latency(graformer::Lifter& lifter, const graformer::Input& input, std::size_t batch) {
-  using Clock = std::chrono::steady_clock;
-  std::vector<float> pixels(batch * kPerson.size()), poses(batch * lifter.joints() * 3);
-  for (std::size_t n = 0; n < pixels.size(); ++n) pixels[n] = kPerson[n % kPerson.size()] + 10 * std::sin(float(n));
-  std::vector<double> times_us;
-  for (const auto end = Clock::now() + std::chrono::seconds(1); times_us.size() < 10 || Clock::now() < end;) {
-    const auto began = Clock::now();
+  std::vector<float> pixels(batch * kPerson.size());
+  std::vector<float> normalised(batch * lifter.joints() * 2);
+  std::vector<float> poses(batch * lifter.joints() * 3);
+  const auto wobble = [](std::size_t n) { return std::sin(static_cast<float>(n)); };
+  for (std::size_t n = 0; n < pixels.size(); ++n) pixels[n] = kPerson[n % kPerson.size()] + 10 * wobble(n);
+  for (std::size_t n = 0; n < normalised.size(); ++n) normalised[n] = wobble(n);
+
+  // The two take turns, so that whatever else the machine does slows both alike.
+  std::vector<double> run_us, lift_us;
+  const auto end = Clock::now() + std::chrono::seconds(1);
+  while (lift_us.size() < 10 || Clock::now() < end) {
+    const auto run_began = Clock::now();
+    lifter.run(normalised.data(), batch, poses.data());
+    run_us.push_back(microseconds_since(run_began));
+    const auto lift_began = Clock::now();
     lifter.lift(pixels.data(), batch, input, poses.data());
-    times_us.push_back(std::chrono::duration<double, std::micro>(Clock::now() - began).count());
+    lift_us.push_back(microseconds_since(lift_began));
   }
-  times_us.erase(times_us.begin(), times_us.begin() + long(times_us.size() / 10));  // warm-up
-  std::sort(times_us.begin(), times_us.end());
-  const auto percentile = [&](std::size_t p) { return times_us[(times_us.size() - 1) * p / 100]; };
-  std::printf("%s, batch %zu, host to host: median %.1f us, p90 %.1f us, p99 %.1f us\n", lifter.description().c_str(),
-              batch, percentile(50), percentile(90), percentile(99));
+  const double run_median_us = print_times("run", batch, run_us);
+  const double lift_median_us = print_times("lift", batch, lift_us);
+  std::printf("lift takes %.3f times as long as the bare network\n", lift_median_us / run_median_us);
 }
 
 }  // namespace
 
 int main(int argc, char** argv) try {
-  const long batch = argc > 2 ? std::atol(argv[2]) : 64;
-  if (argc < 2 || batch < 1) throw graformer::Error("usage: lift_example BUNDLE [BATCH]");
+  const int batch = argc > 2 ? std::atoi(argv[2]) : 64;
+  const int threads = argc > 3 ? std::atoi(argv[3]) : 0;
+  if (argc < 2 || batch < 1 || threads < 0) throw graformer::Error("usage: lift_example BUNDLE [BATCH [THREADS]]");
 
-  graformer::Lifter lifter(argv[1]);
+  const auto began = Clock::now();
+  graformer::Lifter lifter(argv[1], graformer::Backend::Auto, static_cast<unsigned>(threads));
+  const double load_ms = microseconds_since(began) / 1000;
+
   const graformer::Input input{"coco17", 1920, 1080};
-  const std::vector<float> pose = lifter.lift(kPerson, input);
+  print_pose(lifter, lifter.lift(kPerson, input));
 
-  for (std::size_t j = 0; j < lifter.joints(); ++j) {
-    std::printf("%-15s %7.3f %7.3f %7.3f\n", lifter.joint_names()[j].c_str(), pose[3 * j], pose[3 * j + 1], pose[3 * j + 2]);
-  }
-  print_latency(lifter, input, std::size_t(batch));
+  for (const std::string& cause : lifter.passed_over()) std::printf("passed over %s\n", cause.c_str());
+  std::printf("%s, loaded in %.0f ms\n", lifter.description().c_str(), load_ms);
+  print_latency(lifter, input, static_cast<std::size_t>(batch));
 } catch (const std::exception& error) {
   std::fprintf(stderr, "error: %s\n", error.what());
   return 2;

@@ -2,142 +2,205 @@
 
 #include <algorithm>
 #include <cstring>
-#include <fstream>
 #include <nlohmann/json.hpp>
-#include <set>
 
-#include "graformer/graformer.hpp"
+#include "files.hpp"
+#include "messages.hpp"
 #include "sha256.hpp"
+#include "skeleton.hpp"
 
 namespace graformer {
-
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Kernel, file, entry, arch, poses, threads, shared_bytes, null_pointers, offsets)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Artifact, target, precision, file, built_for, probe_limit_mm, kernels)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Normalisation, radius, min_score, min_joint_share, fov_deg, centre)
-
 namespace {
 
-namespace fs = std::filesystem;
-constexpr int kFormatVersion = 1;
+using Json = nlohmann::json;
+
+constexpr int kFormatVersion = 2;
 constexpr std::uintmax_t kMaxFileBytes = 1 << 30;
 
-struct Damage : Error {
-  using Error::Error;
-};
+std::string string_in(const Json& object, const char* key) { return object.at(key).get<std::string>(); }
+double number_in(const Json& object, const char* key) { return object.at(key).get<double>(); }
+unsigned count_in(const Json& object, const char* key) { return object.at(key).get<unsigned>(); }
 
-void expect(bool holds, const std::string& otherwise) {
-  if (!holds) throw Damage(otherwise);
+std::vector<std::string> strings_in(const Json& object, const char* key) {
+  std::vector<std::string> strings;
+  for (const Json& item : object.at(key)) strings.push_back(item.get<std::string>());
+  return strings;
 }
 
-std::string read_member(const fs::path& directory, const std::string& name) {
-  const fs::path path = directory / name;
-  const bool plain = fs::path(name).filename() == name && name.find('\0') == std::string::npos;
-  expect(plain && fs::weakly_canonical(path).parent_path() == fs::canonical(directory),
-         "its manifest names " + name + ", which is outside the bundle");
-  expect(fs::is_regular_file(path), name + " is missing");
-  expect(fs::file_size(path) <= kMaxFileBytes, name + " is too large");
-  return read_file(path);
+std::map<std::string, std::string> named_strings_in(const Json& object, const char* key) {
+  std::map<std::string, std::string> strings;
+  for (const auto& item : object.at(key).items()) strings[item.key()] = item.value().get<std::string>();
+  return strings;
+}
+
+Artifact parse_artifact(const Json& json) {
+  Artifact artifact;
+  artifact.target = string_in(json, "target");
+  artifact.precision = string_in(json, "precision");
+  artifact.file = string_in(json, "file");
+  artifact.built_for = string_in(json, "built_for");
+  artifact.probe_limit_mm = number_in(json, "probe_limit_mm");
+  for (const Json& kernel : json.at("kernels")) {
+    artifact.kernels.push_back({string_in(kernel, "file"), string_in(kernel, "entry"), count_in(kernel, "arch"),
+                                count_in(kernel, "poses"), count_in(kernel, "threads")});
+  }
+  if (json.contains("code") && !json["code"].is_null()) {
+    const Json& code = json["code"];
+    artifact.code.instructions = string_in(code, "instructions");
+    artifact.code.arithmetic = string_in(code, "arithmetic");
+    artifact.code.code_bytes = count_in(code, "code_bytes");
+    artifact.code.scratch_bytes = count_in(code, "scratch_bytes");
+    artifact.code.network_entry = count_in(code.at("entries"), "network");
+  }
+  return artifact;
+}
+
+Skeleton parse_skeleton(const Json& manifest) {
+  Skeleton skeleton;
+  skeleton.name = string_in(manifest.at("skeleton"), "name");
+  skeleton.joint_names = strings_in(manifest.at("skeleton"), "joint_names");
+  for (const Json& bone : manifest.at("bones")) {
+    skeleton.bones.push_back({bone.at(0).get<unsigned>(), bone.at(1).get<unsigned>()});
+  }
+  return skeleton;
+}
+
+Normalisation parse_normalisation(const Json& json) {
+  Normalisation normalisation;
+  normalisation.radius = number_in(json, "radius");
+  normalisation.min_score = number_in(json, "min_score");
+  normalisation.min_joint_share = number_in(json, "min_joint_share");
+  normalisation.fov_deg = number_in(json, "fov_deg");
+  normalisation.centre = {json.at("centre").at(0).get<double>(), json.at("centre").at(1).get<double>()};
+  return normalisation;
+}
+
+// The manifest has a row of weights for each joint, nearly all of them zero.
+Layout parse_layout(const std::string& name, const Json& rows, std::size_t joints) {
+  Layout layout;
+  layout.name = name;
+  layout.points = rows.at(0).size();
+  for (std::size_t point = 0; point < layout.points; ++point) {
+    const std::size_t terms_before = layout.terms.size();
+    for (std::size_t joint = 0; joint < joints; ++joint) {
+      const auto weight = static_cast<float>(rows.at(joint).at(point).get<double>());
+      if (weight != 0) layout.terms.push_back({joint, layout.used.size(), weight});
+    }
+    if (layout.terms.size() > terms_before) layout.used.push_back(point);
+  }
+  return layout;
 }
 
 }  // namespace
 
-std::string read_file(const fs::path& path) {
-  std::string bytes(fs::file_size(path), '\0');
-  if (!std::ifstream(path, std::ios::binary).read(bytes.data(), static_cast<std::streamsize>(bytes.size()))) {
-    throw Error("cannot read " + path.string());
+Bundle::Bundle(const std::filesystem::path& directory) : directory_(directory) {
+  std::error_code ignored;
+  if (!std::filesystem::is_regular_file(directory / "manifest.json", ignored)) {
+    fail(directory.string(), " is not a bundle: it has no manifest.json; make one with `gfdeploy compile`");
   }
-  return bytes;
-}
-
-Bundle::Bundle(const fs::path& directory) {
-  const auto damaged = [&](const std::string& cause) {
-    return Error("the bundle " + directory.string() + " is damaged: " + cause + "; copy or compile it again");
-  };
   try {
-    if (!fs::is_regular_file(directory / "manifest.json")) {
-      throw Error(directory.string() + " is not a bundle: it has no manifest.json; make one with `gfdeploy compile`");
-    }
-    parse(directory);
-  } catch (const Damage& error) {
-    throw damaged(error.what());
-  } catch (const nlohmann::json::exception& error) {
-    throw damaged(std::string("manifest.json cannot be read (") + error.what() + ")");
-  } catch (const fs::filesystem_error& error) {
-    throw Error(error.what());
+    read_manifest();
+  } catch (const Json::exception& error) {
+    damaged(text("manifest.json cannot be read (", error.what(), ")"));
+  }
+  if (joints() > kMaxJoints || !is_tree(skeleton)) damaged("its bones do not link its joints");
+  if (max_batch == 0 || probes == 0) damaged("it has no batch or no probe poses");
+  for (const Layout& layout : layouts) {
+    if (layout.used.empty()) damaged("the layout " + layout.name + " uses no point");
   }
 }
 
-void Bundle::parse(const fs::path& directory) {
-  const std::string text = read_member(directory, "manifest.json");
-  const auto manifest = nlohmann::json::parse(text);
-  if (const int version = manifest.at("format_version"); version > kFormatVersion) {
-    throw Error(directory.string() + " has format version " + std::to_string(version) + ", newer than " +
-                std::to_string(kFormatVersion) + "; upgrade this library");
+void Bundle::read_manifest() {
+  const std::string content = unchecked_file("manifest.json");
+  const Json manifest = Json::parse(content);
+  format_version_ = manifest.at("format_version").get<int>();
+  if (format_version_ > kFormatVersion) {
+    fail(directory_.string(), " has format version ", format_version_, ", newer than ", kFormatVersion,
+         "; upgrade this library");
   }
-  for (const auto& [name, digest] : manifest.at("files").get<std::map<std::string, std::string>>()) {
-    expect(sha256_hex(files[name] = read_member(directory, name)) == digest, name + " does not match its SHA-256");
+  digests_ = named_strings_in(manifest, "files");
+  for (const auto& listed : digests_) file(listed.first);
+  if (unchecked_file("manifest.sha256") != sha256_hex(content) + "  manifest.json\n") {
+    damaged("manifest.json does not match manifest.sha256");
   }
-  expect(read_member(directory, "manifest.sha256") == sha256_hex(text) + "  manifest.json\n",
-         "manifest.json does not match manifest.sha256");
 
-  manifest.at("precision").get_to(precision);
-  manifest.at("max_batch").get_to(max_batch);
-  manifest.at("probes").get_to(probes);
-  manifest.at("skeleton").at("joint_names").get_to(joint_names);
-  is_hand = manifest.at("skeleton").at("name") == "hand21";
-  manifest.at("backend_order").get_to(backend_order);
-  manifest.at("bones").get_to(bones);
-  manifest.at("normalisation").get_to(normalisation);
-  manifest.at("artifacts").get_to(artifacts);
-  for (const auto& [name, rows] : manifest.at("layouts").items()) {
-    const Matrix& matrix = layouts[name] = rows.get<Matrix>();
-    const auto even = [&](const auto& row) { return !row.empty() && row.size() == matrix[0].size(); };
-    expect(matrix.size() == joints() && std::all_of(matrix.begin(), matrix.end(), even), name + " has the wrong shape");
-  }
-  expect(joints() > 0 && max_batch > 0 && probes > 0, "it has no joints, no batch or no probe poses");
-  for (const auto& [joint, parent] : bones) expect(std::max(joint, parent) < joints(), "a bone names no joint");
-  for (const Artifact& artifact : artifacts) {
-    for (const Kernel& kernel : artifact.kernels) expect(kernel.poses > 0, kernel.file + " holds no pose");
+  precision = string_in(manifest, "precision");
+  max_batch = count_in(manifest, "max_batch");
+  probes = count_in(manifest, "probes");
+  skeleton = parse_skeleton(manifest);
+  normalisation = parse_normalisation(manifest.at("normalisation"));
+  backend_order = strings_in(manifest, "backend_order");
+  skipped_ = named_strings_in(manifest, "skipped");
+  for (const Json& artifact : manifest.at("artifacts")) artifacts.push_back(parse_artifact(artifact));
+  for (const auto& layout : manifest.at("layouts").items()) {
+    layouts.push_back(parse_layout(layout.key(), layout.value(), joints()));
   }
 }
 
-const std::string& Bundle::file(const std::string& name) const {
-  const auto found = files.find(name);
-  if (found == files.end()) throw Error("the bundle is damaged: its manifest has no SHA-256 for " + name);
-  return found->second;
+std::string Bundle::file(const std::string& name) const {
+  if (!has_file(name)) damaged("its manifest has no SHA-256 for " + name);
+  std::string content = unchecked_file(name);
+  if (sha256_hex(content) != digests_.at(name)) damaged(name + " does not match its SHA-256");
+  return content;
 }
 
-const Artifact* Bundle::find(const std::string& target, const std::string& wanted) const {
-  const auto found = std::find_if(artifacts.begin(), artifacts.end(), [&](const Artifact& artifact) {
-    return artifact.target == target && artifact.precision == wanted;
-  });
-  return found == artifacts.end() ? nullptr : &*found;
+std::string Bundle::unchecked_file(const std::string& name) const try {
+  namespace fs = std::filesystem;
+  const fs::path path = directory_ / name;
+  const bool is_plain_name = fs::path(name).filename() == name && name.find('\0') == std::string::npos;
+  if (!is_plain_name || fs::weakly_canonical(path).parent_path() != fs::canonical(directory_)) {
+    damaged("its manifest names " + name + ", which is outside the bundle");
+  }
+  if (!fs::is_regular_file(path)) damaged(name + " is missing");
+  if (fs::file_size(path) > kMaxFileBytes) damaged(name + " is too large");
+  return read_file(path);
+} catch (const std::filesystem::filesystem_error& error) {
+  throw Error(error.what());
 }
 
 // An npy file ends with its values, and the manifest gives their shape.
 std::vector<float> Bundle::probe_file(const std::string& name, std::size_t coordinates) const {
-  const std::string& bytes = file(name);
+  const std::string bytes = file(name);
   const std::size_t pose_bytes = joints() * coordinates * sizeof(float);
-  if (probes > bytes.size() / pose_bytes) throw Error("the bundle is damaged: " + name + " is too short");
+  if (probes > bytes.size() / pose_bytes) damaged(name + " is too short");
   std::vector<float> values(probes * joints() * coordinates);
-  std::memcpy(values.data(), bytes.data() + bytes.size() - probes * pose_bytes, probes * pose_bytes);
+  const std::size_t value_bytes = probes * pose_bytes;
+  std::memcpy(values.data(), bytes.data() + bytes.size() - value_bytes, value_bytes);
   return values;
 }
 
-std::vector<Kernel> kernels_for(const std::vector<Kernel>& kernels, unsigned arch) {
-  std::set<unsigned> archs;
-  for (const Kernel& kernel : kernels) archs.insert(kernel.arch);
-  const unsigned wanted = arch == 89 && archs.count(arch) == 0 ? 86 : arch;  // Ada also runs desktop Ampere's
-  std::vector<Kernel> fitting;
-  std::copy_if(kernels.begin(), kernels.end(), std::back_inserter(fitting), [&](auto& k) { return k.arch == wanted; });
-  if (fitting.empty()) {
-    std::string built;
-    for (const unsigned number : archs) built += (built.empty() ? "sm_" : ", sm_") + std::to_string(number);
-    const std::string here = "sm_" + std::to_string(arch);
-    throw Error("the fused kernel is for " + built + " and this GPU is " + here + "; compile with --arch " + here);
+std::vector<Artifact> Bundle::required_artifacts(const std::string& target) const {
+  std::vector<Artifact> served;
+  std::string withdrawn;
+  for (const Artifact& artifact : artifacts) {
+    if (artifact.target != target) continue;
+    withdrawn = why_withdrawn(artifact);
+    if (withdrawn.empty()) served.push_back(artifact);
   }
-  std::sort(fitting.begin(), fitting.end(), [](const Kernel& a, const Kernel& b) { return a.poses < b.poses; });
-  return fitting;
+  if (!served.empty()) return served;
+  if (!withdrawn.empty()) throw Error(withdrawn);
+
+  std::string reason = "compile it with --target " + target;
+  if (format_version_ == 1) reason = how_to_upgrade();
+  if (skipped_.count(target) > 0) reason = skipped_.at(target);
+  fail("the bundle holds nothing for ", target, ": ", reason);
+}
+
+std::string Bundle::why_withdrawn(const Artifact& artifact) const {
+  if (format_version_ > 1) return "";
+  if (artifact.target == "fused") return "the GPU kernel of a format 1 bundle gives wrong poses; " + how_to_upgrade();
+  if (artifact.precision == "int8") {
+    return "the INT8 of a format 1 bundle drifts far past its budget on partly hidden people; " + how_to_upgrade();
+  }
+  return "";
+}
+
+std::string Bundle::how_to_upgrade() const {
+  return "upgrade it with `gfdeploy compile OLD_BUNDLE --precision " + precision + " --out NEW_BUNDLE`";
+}
+
+void Bundle::damaged(const std::string& cause) const {
+  fail("the bundle ", directory_.string(), " is damaged: ", cause, "; copy or compile it again");
 }
 
 }  // namespace graformer

@@ -1,124 +1,119 @@
-#include "camera.hpp"
-
+// A camera from its numbers, with the checks of pose/camera.py.
 #include <algorithm>
 #include <cmath>
+
+#include "lens.hpp"
+#include "messages.hpp"
 
 namespace graformer {
 namespace {
 
-constexpr double kMinPixel = 3, kMaxPixel = 1e6, kMinDepth = 0.05, kMinRadius = 1e-7;
 constexpr double kDegree = 3.14159265358979323846 / 180;
+constexpr double kMaxViewDeg = 150;  // no lens that OpenCV's standard model describes is wider
+constexpr double kMaxCameraNumber = 1e9;
+constexpr std::size_t kCoefficients = 8;
 
-// Pan and then tilt the camera onto the ray (x, y, 1).
-Rotation look_at(double x, double y) {
-  const double flat = std::hypot(1.0, x), length = std::hypot(flat, y);
-  const double cos_pan = 1 / flat, sin_pan = x / flat, cos_tilt = flat / length, sin_tilt = y / length;
-  return {{{cos_pan, 0, -sin_pan},
-           {-sin_tilt * sin_pan, cos_tilt, -sin_tilt * cos_pan},
-           {cos_tilt * sin_pan, sin_tilt, cos_tilt * cos_pan}}};
+void check_finite(double value, const char* name) {
+  if (!(std::abs(value) < kMaxCameraNumber)) fail(name, " must be finite and below 1e9, got ", value);
+}
+
+void check_positive(double value, const char* name) {
+  check_finite(value, name);
+  if (value <= 0) fail(name, " must be positive, got ", value);
+}
+
+void check_focal_lengths(double fx, double fy, double width, double height) {
+  check_positive(fx, "the focal length");
+  check_positive(fy, "the focal length");
+  const double view_deg = 2 * std::atan(std::max(width / fx, height / fy) / 2) / kDegree;
+  if (view_deg > kMaxViewDeg) {
+    fail("no camera has a focal length of ", std::min(fx, fy), " px at this image size: it would see ",
+         std::round(view_deg), " degrees. If that is millimetres, multiply by the image's width over the sensor's");
+  }
+  const double stretch = std::max(fx, fy) / std::min(fx, fy);
+  if (stretch > 4) fail("one focal length is ", stretch, " times the other; expected fx and fy to be alike");
+}
+
+void check_principal_point(double cx, double cy, double width, double height) {
+  if (std::abs(cx / width - 0.5) > 1.5 || std::abs(cy / height - 0.5) > 1.5) {
+    fail("the principal point is far outside the image; expected it in the same pixels as the size");
+  }
+  if (std::max(std::abs(cx), std::abs(cy)) <= 1) {
+    fail("the principal point is at the image's corner; expected pixels, near the image's centre");
+  }
+}
+
+void check_matrix(const std::array<double, 9>& matrix) {
+  for (const double value : matrix) check_finite(value, "the camera matrix");
+  if (std::max({std::abs(matrix[6]), std::abs(matrix[7]), std::abs(matrix[8] - 1)}) > 1e-6) {
+    fail("the camera matrix must end with the row 0, 0, 1; if it is MATLAB's, transpose it");
+  }
+  if (std::abs(matrix[1]) > 0.005 * std::abs(matrix[0]) || std::abs(matrix[3]) > 0.005 * std::abs(matrix[4])) {
+    const double skew = std::max(std::abs(matrix[1]), std::abs(matrix[3]));
+    fail("the camera matrix has a skew of ", skew, "; expected fx, 0, cx and 0, fy, cy");
+  }
+}
+
+void check_coefficients(const std::vector<double>& distortion) {
+  constexpr std::array<std::size_t, 6> kCounts{0, 4, 5, 8, 12, 14};
+  if (std::count(kCounts.begin(), kCounts.end(), distortion.size()) == 0) {
+    fail("the distortion has ", distortion.size(), " coefficients; expected OpenCV's 4, 5 or 8");
+  }
+  for (std::size_t n = 0; n < distortion.size(); ++n) {
+    check_finite(distortion[n], "the distortion");
+    if (n >= kCoefficients && distortion[n] != 0) {
+      fail("the thin prism and tilted sensor models are not supported; undistort the points first");
+    }
+  }
+}
+
+// Real calibrations often turn back on themselves near the image's corners, but never near its middle.
+void check_unfolded(const Camera& camera) {
+  const Lens lens(camera.lens_numbers());
+  const double half_view = std::min(camera.width() / lens.fx, camera.height() / lens.fy) / 2;
+  const double step = half_view / 10;
+  for (int n = 0; n < 5; ++n) {
+    const double growth = (bend_at((n + 1) * step, 0, lens).x - bend_at(n * step, 0, lens).x) / step;
+    if (!(growth > 0 && growth < 10)) {
+      fail("no lens has this distortion, which tears the image apart; expected k1, k2, p1, p2, k3");
+    }
+  }
 }
 
 }  // namespace
 
-const Matrix& Frontend::check(const Input& input) const {
-  const auto usable = [](double value) { return std::isfinite(value) && value >= 0; };
-  if (!usable(input.width) || !usable(input.height) || !usable(input.focal_px) ||
-      (input.width > 0) != (input.height > 0)) {
-    throw Error("the image's width and height and the focal length must be positive, or 0 where they are unknown");
-  }
-  if (input.focal_px > 0 && input.width == 0) throw Error("a focal length needs the image size too");
-  if (bundle_.is_hand && input.side == Side::Unknown) throw Error("a hand model needs the side, left or right");
-  const std::string_view suffix = input.side == Side::Left ? "-left" : "-right";
-  for (const auto& [key, matrix] : bundle_.layouts) {
-    const std::string_view name = key, start = name.substr(0, input.layout.size()), rest = name.substr(start.size());
-    if (start == input.layout && (rest.empty() || rest == suffix)) return matrix;
-  }
-  std::string names;
-  for (const auto& layout : bundle_.layouts) names += (names.empty() ? "" : ", ") + layout.first;
-  throw Error("layout '" + std::string(input.layout) + "' cannot feed this model; expected one of: " + names);
+Camera::Camera(double width, double height, double focal_px)
+    : width_(width), height_(height), lens_{focal_px, focal_px, width / 2, height / 2} {
+  check_positive(width, "the image's width");
+  check_positive(height, "the image's height");
+  if (focal_px != 0) check_focal_lengths(focal_px, focal_px, width, height);
 }
 
-// Each joint is the weighted mean of its points that are present.
-std::size_t Frontend::gather(const float* pixels, const float* scores, const Matrix& matrix, float min_score) {
-  std::size_t count = 0;
-  double reach = 0;
-  for (std::size_t j = 0; j < joints_.size(); ++j) {
-    double x = 0, y = 0, total = 0;
-    for (std::size_t k = 0; k < matrix[j].size(); ++k) {
-      const double weight = matrix[j][k], u = pixels[2 * k], v = pixels[2 * k + 1];
-      if (weight == 0 || !(std::abs(u) < kMaxPixel && std::abs(v) < kMaxPixel) || (u == 0 && v == 0)) continue;
-      if (scores != nullptr && !(scores[k] >= min_score)) continue;
-      x += weight * u, y += weight * v, total += weight;
-    }
-    joints_[j] = total > 0 ? Joint{x / total, y / total, true} : Joint{0, 0, false};
-    count += joints_[j].found;
-    reach = std::max({reach, std::abs(joints_[j].x), std::abs(joints_[j].y)});
-  }
-  if (count > 0 && reach < kMinPixel) {
-    throw Error("the points are like fractions of the image; expected pixels, so multiply by the width and height");
-  }
-  return count;
+Camera Camera::from_opencv(const std::array<double, 9>& matrix, const std::vector<double>& distortion, double width,
+                           double height) {
+  check_matrix(matrix);
+  check_coefficients(distortion);
+  const double fx = matrix[0];
+  const double fy = matrix[4];
+  const double cx = matrix[2];
+  const double cy = matrix[5];
+  Camera camera = width == 0 && height == 0 ? Camera(2 * cx, 2 * cy) : Camera(width, height);
+  check_focal_lengths(fx, fy, camera.width_, camera.height_);
+  check_principal_point(cx, cy, camera.width_, camera.height_);
+  camera.lens_ = {fx, fy, cx, cy};
+  std::copy_n(distortion.begin(), std::min(distortion.size(), kCoefficients), camera.lens_.end() - kCoefficients);
+  check_unfolded(camera);
+  return camera;
 }
 
-std::array<double, 2> Frontend::centre() const {
-  double x = 0, y = 0, count = 0;
-  for (const Joint& joint : joints_) {
-    if (joint.found) x += joint.x, y += joint.y, ++count;
+std::array<float, 12> Camera::lens_numbers(double fov_deg) const {
+  LensNumbers numbers{};
+  for (std::size_t n = 0; n < numbers.size(); ++n) numbers[n] = static_cast<float>(lens_[n]);
+  if (!knows_focal_length()) {
+    const double assumed_px = std::max(width_, height_) / (2 * std::tan(fov_deg * kDegree / 2));
+    std::fill_n(numbers.begin(), 2, static_cast<float>(assumed_px));
   }
-  return {x / count, y / count};
-}
-
-void Frontend::transform(double x, double y, double scale) {
-  for (Joint& joint : joints_) joint.x = (joint.x - x) * scale, joint.y = (joint.y - y) * scale;
-}
-
-bool Frontend::face(const float* pixels, const float* scores, const Matrix& matrix, const Input& input, float* inputs,
-                    Rotation& rotation) {
-  const Normalisation& norm = bundle_.normalisation;
-  std::fill_n(inputs, 2 * joints_.size(), 0.0f);
-  const auto count = static_cast<double>(
-      gather(pixels, scores, matrix, input.min_score.value_or(static_cast<float>(norm.min_score))));
-  if (count == 0 || count < norm.min_joint_share * static_cast<double>(joints_.size())) return false;
-
-  if (input.width > 0) {
-    const double assumed = std::max(input.width, input.height) / (2 * std::tan(norm.fov_deg * kDegree / 2));
-    transform(input.width / 2, input.height / 2, 1 / (input.focal_px > 0 ? input.focal_px : assumed));
-  } else {
-    const auto [x, y] = centre();
-    transform(x, y, 1 / kMaxPixel);  // as from far away
-  }
-  const double mirror = bundle_.is_hand && input.side == Side::Left ? -1 : 1;  // the model knows right hands
-  const auto [ray_x, ray_y] = centre();
-  rotation = look_at(mirror * ray_x, ray_y);
-  for (auto& row : rotation) row[0] *= mirror;
-  for (Joint& joint : joints_) {
-    const auto along = [&](std::size_t n) { return rotation[n][0] * joint.x + rotation[n][1] * joint.y + rotation[n][2]; };
-    const double depth = std::max(along(2), kMinDepth);
-    joint = {along(0) / depth, along(1) / depth, joint.found};
-  }
-
-  const auto [x, y] = centre();
-  double squares = 0;
-  for (const Joint& joint : joints_) squares += joint.found ? std::pow(joint.x - x, 2) + std::pow(joint.y - y, 2) : 0;
-  const double radius = std::sqrt(squares / count);
-  if (!(radius > kMinRadius)) return false;
-  transform(x, y, norm.radius / radius);
-  if (!joints_[0].found) joints_[0] = {0, 0, false};
-  for (const auto& [joint, parent] : bundle_.bones) {
-    if (!joints_[joint].found) joints_[joint] = joints_[parent];
-  }
-  transform(-norm.centre[0], -norm.centre[1], 1);
-  for (const Joint& joint : joints_) *inputs++ = static_cast<float>(joint.x), *inputs++ = static_cast<float>(joint.y);
-  return true;
-}
-
-void Frontend::turn_back(const Rotation& rotation, float* pose) const {
-  for (std::size_t j = 0; j < joints_.size(); ++j, pose += 3) {
-    const double x = pose[0], y = pose[1], z = pose[2];
-    for (std::size_t n = 0; n < 3; ++n) {
-      pose[n] = static_cast<float>(x * rotation[0][n] + y * rotation[1][n] + z * rotation[2][n]);
-    }
-  }
+  return numbers;
 }
 
 }  // namespace graformer

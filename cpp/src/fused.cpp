@@ -1,37 +1,14 @@
-// The fused kernel, launched through the CUDA driver. docs/gpu.md describes its arguments.
+// The fused kernel on the GPU: the network, or all of lift, in one launch.
 #include <algorithm>
-#include <array>
-#include <cstdint>
-#include <limits>
 
-#include "gpu.hpp"
+#include "gpu_runner.hpp"
+#include "messages.hpp"
 
 namespace graformer {
 namespace {
 
-constexpr std::size_t kMaxBatch = 16384;
-
-// A kernel's arguments, in its order. With no table it runs the bare network, and ignores all that follow.
-struct Arguments {
-  CUdeviceptr inputs = 0, poses = 0, constants = 0;
-  std::uint32_t batch = 0;
-  CUdeviceptr table = 0, scores = 0;
-  std::array<std::uint32_t, 4> strides{};
-  CUdeviceptr cameras = 0, left_flags = 0;
-  std::uint64_t left_bits = 0;
-  float min_score = std::numeric_limits<float>::quiet_NaN();
-  float max_misfit = 0;
-  std::array<float, 12> lens{};
-
-  // As cuLaunchKernel takes them.
-  std::array<void*, 27> addresses() {
-    std::array<void*, 27> all{&inputs,     &poses,      &constants, &batch,      &table,     &scores,   &strides[0],
-                              &strides[1], &strides[2], &strides[3], &cameras,   &left_flags, &left_bits, &min_score,
-                              &max_misfit};
-    std::transform(lens.begin(), lens.end(), all.end() - lens.size(), [](float& value) { return &value; });
-    return all;
-  }
-};
+constexpr std::size_t kMaxFusedBatch = 16384;
+constexpr std::size_t kMappedBatch = 256;  // up to here a kernel reads host memory sooner than two copies start
 
 // The newest kernel that a GPU of this architecture can run.
 const Kernel& kernel_for(const std::vector<Kernel>& kernels, unsigned arch) {
@@ -39,51 +16,67 @@ const Kernel& kernel_for(const std::vector<Kernel>& kernels, unsigned arch) {
   for (const Kernel& kernel : kernels) {
     if (kernel.arch <= arch && (best == nullptr || kernel.arch > best->arch)) best = &kernel;
   }
-  if (best == nullptr) throw Error("the bundle's fused kernel is for newer GPUs than sm_" + std::to_string(arch));
+  if (best == nullptr) fail("the bundle's fused kernel is for newer GPUs than sm_", arch);
   return *best;
-}
-
-// Whole waves of a block for each multiprocessor. The kernel deals the poses out, so the blocks fill evenly.
-unsigned block_count(std::size_t batch, std::size_t block_poses, std::size_t multiprocessors) {
-  const std::size_t wave_poses = block_poses * multiprocessors;
-  const std::size_t waves = (batch + wave_poses - 1) / wave_poses;
-  return static_cast<unsigned>(std::min(batch, waves * multiprocessors));
 }
 
 class FusedRunner final : public GpuRunner {
  public:
-  FusedRunner(const Bundle& bundle, const Artifact& source)
-      : GpuRunner(source, kMaxBatch, bundle.joints(), true), kernel_(kernel_for(source.kernels, gpu.arch)) {
+  FusedRunner(const Bundle& bundle, const Artifact& source) : GpuRunner(source, bundle.joints(), kMaxFusedBatch) {
     const Gpu::Current current(gpu);
-    const std::string& constants = bundle.file(source.file);
-    constants_ = gpu.allocate(constants.size());
-    GRAFORMER_CUDA(cuMemcpyHtoD, constants_, constants.data(), constants.size());
-    GRAFORMER_CUDA(cuStreamSynchronize, nullptr);  // other streams do not wait for that copy
-    CUmodule module = nullptr;
-    GRAFORMER_CUDA(cuModuleLoadData, &module, bundle.file(kernel_.file).c_str());
-    gpu.on_release([module] { GRAFORMER_DRIVER(cuModuleUnload)(module); });
-    GRAFORMER_CUDA(cuModuleGetFunction, &function_, module, kernel_.entry.c_str());
+    const Kernel& chosen = kernel_for(source.kernels, gpu.arch);
+    constants_ = gpu.upload(bundle.file(source.file));
+    lift_launches_.emplace(gpu, bundle);
+    kernel_.emplace(gpu, gpu.load_module(bundle.file(chosen.file)), chosen);
+  }
+
+  void enqueue(const float* device_inputs, std::size_t batch, float* device_poses, void* stream) override {
+    const Gpu::Current current(gpu);
+    for (std::size_t first = 0; first < batch; first += max_batch) {
+      const CUdeviceptr from = device_address(device_inputs) + first * inputs.pose_bytes;
+      const CUdeviceptr to = device_address(device_poses) + first * outputs.pose_bytes;
+      launch(from, std::min(max_batch, batch - first), to, static_cast<CUstream>(stream));
+    }
+  }
+
+  void enqueue_lift(const Request& request, float* device_poses, void* stream) override {
+    const Gpu::Current current(gpu);
+    for (std::size_t first = 0; first < request.people;) {
+      KernelArguments arguments = lift_launches_->next(request, first, max_batch);
+      arguments.constants = constants_;
+      arguments.poses = device_address(device_poses) + first * outputs.pose_bytes;
+      kernel_->launch(arguments, static_cast<CUstream>(stream));
+      first += arguments.batch;
+    }
   }
 
  private:
-  void launch(CUdeviceptr inputs, std::size_t batch, CUdeviceptr poses, CUstream stream) override {
-    Arguments arguments{inputs, poses, constants_, static_cast<std::uint32_t>(batch)};
-    auto addresses = arguments.addresses();
-    const unsigned blocks = block_count(batch, kernel_.poses, gpu.multiprocessors);
-    GRAFORMER_CUDA(cuLaunchKernel, function_, blocks, 1, 1, kernel_.threads, 1, 1, 0, stream, addresses.data(), nullptr);
+  void launch_from_host(std::size_t batch) override {
+    if (gpu.integrated || batch <= kMappedBatch) {
+      launch(inputs.mapped, batch, outputs.mapped, gpu.stream);
+    } else {
+      GpuRunner::launch_from_host(batch);
+    }
   }
 
-  Kernel kernel_;
+  void launch_on_buffers(std::size_t batch, CUstream stream) override {
+    launch(inputs.device, batch, outputs.device, stream);
+  }
+
+  void launch(CUdeviceptr from, std::size_t batch, CUdeviceptr to, CUstream stream) const {
+    kernel_->launch({from, to, constants_, static_cast<std::uint32_t>(batch)}, stream);
+  }
+
+  // These are made while the GPU's context is current.
   CUdeviceptr constants_ = 0;
-  CUfunction function_ = nullptr;
+  std::optional<LiftLaunches> lift_launches_;
+  std::optional<GpuKernel> kernel_;
 };
 
 }  // namespace
 
-std::unique_ptr<Runner> open_fused(const Bundle& bundle) {
-  const Artifact* artifact = bundle.find("fused", "fp16");
-  if (artifact == nullptr) throw Error("the bundle holds no fused kernel; compile with --precision fp16 --target fused");
-  return std::make_unique<FusedRunner>(bundle, *artifact);
+std::unique_ptr<Runner> open_fused(const Bundle& bundle, unsigned) {
+  return std::make_unique<FusedRunner>(bundle, bundle.required_artifacts("fused").front());
 }
 
 }  // namespace graformer

@@ -26,32 +26,40 @@ auto guarded(Action action) {
 class TorchRunner final : public Runner {
  public:
   TorchRunner(const Bundle& bundle, const Artifact& source)
-      : Runner(source, kChunk), joints_(static_cast<std::int64_t>(bundle.joints())) {
+      : Runner(source), joints_(bundle.joints()) {
     std::istringstream file(bundle.file(source.file));
     module_ = guarded([&] { return torch::jit::load(file, at::kCPU); });
   }
 
   void run(const float* inputs, std::size_t batch, float* poses) override {
-    guarded([&] {
-      const c10::InferenceMode inference;
-      const torch::jit::GraphOptimizerEnabledGuard optimise(false);  // or each new batch size compiles again
-      const auto count = static_cast<std::int64_t>(batch);
-      const at::Tensor result = module_.forward({at::from_blob(const_cast<float*>(inputs), {count, joints_, 2})}).toTensor();
-      at::from_blob(poses, {count, joints_, 3}).copy_(result);
-    });
+    for (std::size_t first = 0; first < batch; first += kChunk) {
+      const std::size_t count = std::min(kChunk, batch - first);
+      guarded([&] { run_chunk(inputs + first * joints_ * 2, count, poses + first * joints_ * 3); });
+    }
   }
 
  private:
-  std::int64_t joints_;
+  void run_chunk(const float* inputs, std::size_t batch, float* poses) {
+    const c10::InferenceMode inference;
+    const torch::jit::GraphOptimizerEnabledGuard optimise(false);  // or each new batch size compiles again
+    const auto count = static_cast<std::int64_t>(batch);
+    const auto joints = static_cast<std::int64_t>(joints_);
+    const at::Tensor given = at::from_blob(const_cast<float*>(inputs), {count, joints, 2});
+    const at::Tensor result = module_.forward({given}).toTensor();
+    at::from_blob(poses, {count, joints, 3}).copy_(result);
+  }
+
+  std::size_t joints_;
   torch::jit::Module module_;
 };
 
 }  // namespace
 
-std::unique_ptr<Runner> open_libtorch(const Bundle& bundle) {
-  const Artifact* artifact = bundle.find("torchscript", "fp32");
-  if (artifact == nullptr) throw Error("the bundle holds no TorchScript; compile with --target torchscript");
-  return std::make_unique<TorchRunner>(bundle, *artifact);
+std::unique_ptr<Runner> open_libtorch(const Bundle& bundle, unsigned) {
+  for (const Artifact& artifact : bundle.required_artifacts("torchscript")) {
+    if (artifact.precision == "fp32") return std::make_unique<TorchRunner>(bundle, artifact);
+  }
+  bundle.damaged("it lists no FP32 TorchScript");
 }
 
 }  // namespace graformer

@@ -1,32 +1,43 @@
-// The one interface to every backend.
+// The one interface to every backend. A new backend is a runner, a row in backends.cpp and an option in CMakeLists.txt.
 #pragma once
 
 #include <memory>
 
 #include "bundle.hpp"
-#include "graformer/graformer.hpp"
+#include "request.hpp"
 
 namespace graformer {
 
+// One thread calls a runner at a time, and with at least one pose.
 class Runner {
  public:
-  Runner(const Artifact& source, std::size_t most) : artifact(source), max_batch(most) {}
+  explicit Runner(const Artifact& source) : artifact(source) {}
   Runner(const Runner&) = delete;
   Runner& operator=(const Runner&) = delete;
   virtual ~Runner() = default;
 
-  // Both take 1 to max_batch poses, and one thread at a time.
+  // The bare network, on host memory.
   virtual void run(const float* inputs, std::size_t batch, float* poses) = 0;
-  virtual void enqueue(const float*, std::size_t, float*, void*) {
-    throw Error("enqueue() needs the fused or the TensorRT backend");
-  }
+
+  // What its products are computed in, where the artifact's precision does not tell.
+  virtual std::string arithmetic() const { return ""; }
 
   const Artifact artifact;
-  const std::size_t max_batch;
 };
 
-std::unique_ptr<Runner> open_fused(const Bundle& bundle);
-std::unique_ptr<Runner> open_tensorrt(const Bundle& bundle);
-std::unique_ptr<Runner> open_libtorch(const Bundle& bundle);
+// A runner that also takes device memory, and queues its work on the caller's stream.
+class DeviceRunner : public Runner {
+ public:
+  using Runner::Runner;
+
+  virtual void enqueue(const float* inputs, std::size_t batch, float* poses, void* stream) = 0;
+  virtual void enqueue_lift(const Request& request, float* poses, void* stream) = 0;
+};
+
+// Each throws, with the reason, if it cannot serve here.
+std::unique_ptr<Runner> open_fused(const Bundle& bundle, unsigned threads);
+std::unique_ptr<Runner> open_tensorrt(const Bundle& bundle, unsigned threads);
+std::unique_ptr<Runner> open_fused_cpu(const Bundle& bundle, unsigned threads);
+std::unique_ptr<Runner> open_libtorch(const Bundle& bundle, unsigned threads);
 
 }  // namespace graformer

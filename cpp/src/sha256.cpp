@@ -4,60 +4,175 @@
 #include <cmath>
 #include <cstdint>
 
+#if defined(__x86_64__)
+#include <cpuid.h>
+#include <immintrin.h>
+#elif defined(__aarch64__) && (!defined(__clang__) || __clang_major__ >= 16)
+#define GRAFORMER_ARM_SHA
+#include <arm_neon.h>
+#include <sys/auxv.h>
+#endif
+
 namespace graformer {
 namespace {
 
 using Word = std::uint32_t;
+using Digest = std::array<Word, 8>;
+using RoundConstants = std::array<Word, 64>;
+constexpr std::size_t kBlockBytes = 64;
+
+bool is_prime(int number) {
+  for (int divisor = 2; divisor < number; ++divisor) {
+    if (number % divisor == 0) return false;
+  }
+  return true;
+}
 
 // The standard's constants: the first 32 fractional bits of roots of the first primes.
-template <std::size_t Count, typename Root>
-std::array<Word, Count> root_bits(Root root) {
-  std::array<Word, Count> words{};
-  std::size_t found = 0;
-  for (int number = 2; found < Count; ++number) {
-    int divisor = 2;
-    while (number % divisor != 0) ++divisor;
-    if (divisor == number) words[found++] = static_cast<Word>(std::fmod(root(number), 1.0) * 0x1p32);
+template <typename Words>
+Words bits_of_roots(double (*root)(double)) {
+  Words words{};
+  int prime = 1;
+  for (Word& word : words) {
+    do ++prime;
+    while (!is_prime(prime));
+    const double fraction = std::fmod(root(prime), 1.0);
+    word = static_cast<Word>(fraction * 0x1p32);
   }
   return words;
 }
 
 Word rotate(Word x, int bits) { return x >> bits | x << (32 - bits); }
 
-void absorb(std::array<Word, 8>& state, std::string_view blocks) {
-  static const auto k = root_bits<64>([](double x) { return std::cbrt(x); });
-  for (; blocks.size() >= 64; blocks.remove_prefix(64)) {
-    std::array<Word, 64> w{};
-    for (std::size_t n = 0; n < 64; ++n) w[n / 4] = w[n / 4] << 8 | static_cast<unsigned char>(blocks[n]);
-    for (std::size_t n = 16; n < 64; ++n) {
-      const Word far = w[n - 15], near = w[n - 2];
-      w[n] = w[n - 16] + (rotate(far, 7) ^ rotate(far, 18) ^ far >> 3) + w[n - 7] +
-             (rotate(near, 17) ^ rotate(near, 19) ^ near >> 10);
+void absorb_portably(Digest& digest, const unsigned char* block, const RoundConstants& constants) {
+  std::array<Word, 64> schedule{};
+  for (std::size_t n = 0; n < kBlockBytes; ++n) schedule[n / 4] = schedule[n / 4] << 8 | block[n];
+  for (std::size_t n = 16; n < 64; ++n) {
+    const Word far = schedule[n - 15];
+    const Word near = schedule[n - 2];
+    const Word far_mixed = rotate(far, 7) ^ rotate(far, 18) ^ far >> 3;
+    const Word near_mixed = rotate(near, 17) ^ rotate(near, 19) ^ near >> 10;
+    schedule[n] = schedule[n - 16] + far_mixed + schedule[n - 7] + near_mixed;
+  }
+  Digest state = digest;
+  for (std::size_t n = 0; n < 64; ++n) {
+    const auto [a, b, c, d, e, f, g, h] = state;
+    const Word choice = (e & f) ^ (~e & g);
+    const Word majority = (a & b) ^ (a & c) ^ (b & c);
+    const Word first = h + (rotate(e, 6) ^ rotate(e, 11) ^ rotate(e, 25)) + choice + constants[n] + schedule[n];
+    const Word second = (rotate(a, 2) ^ rotate(a, 13) ^ rotate(a, 22)) + majority;
+    state = {first + second, a, b, c, d + first, e, f, g};
+  }
+  for (std::size_t n = 0; n < digest.size(); ++n) digest[n] += state[n];
+}
+
+// With the processor's own instructions, four rounds are a step. `words` holds the schedule's last sixteen words.
+#if defined(__x86_64__)
+
+bool has_sha_instructions() {
+  unsigned a = 0, b = 0, c = 0, d = 0;
+  return __get_cpuid_count(7, 0, &a, &b, &c, &d) != 0 && (b & bit_SHA) != 0;
+}
+
+__m128i load_words(const void* address) { return _mm_loadu_si128(static_cast<const __m128i*>(address)); }
+
+__attribute__((target("sha,ssse3"))) void absorb_quickly(Digest& digest, const unsigned char* block,
+                                                         const RoundConstants& constants) {
+  // The instructions hold the state as f, e, b, a and h, g, d, c.
+  constexpr int kSwapNeighbours = 0xB1;
+  const __m128i badc = _mm_shuffle_epi32(load_words(&digest[0]), kSwapNeighbours);
+  const __m128i fehg = _mm_shuffle_epi32(load_words(&digest[4]), kSwapNeighbours);
+  const __m128i feba_before = _mm_unpacklo_epi64(fehg, badc);
+  const __m128i hgdc_before = _mm_unpackhi_epi64(fehg, badc);
+  const __m128i big_endian = _mm_setr_epi8(3, 2, 1, 0, 7, 6, 5, 4, 11, 10, 9, 8, 15, 14, 13, 12);
+
+  __m128i feba = feba_before;
+  __m128i hgdc = hgdc_before;
+  __m128i words[4];
+#pragma GCC unroll 16
+  for (std::size_t step = 0; step < 16; ++step) {
+    __m128i& next = words[step % 4];
+    if (step < 4) {
+      next = _mm_shuffle_epi8(load_words(block + 16 * step), big_endian);
+    } else {
+      const __m128i latest = words[(step + 3) % 4];
+      const __m128i seven_back = _mm_alignr_epi8(latest, words[(step + 2) % 4], 4);
+      next = _mm_sha256msg1_epu32(next, words[(step + 1) % 4]);
+      next = _mm_sha256msg2_epu32(_mm_add_epi32(next, seven_back), latest);
     }
-    auto [a, b, c, d, e, f, g, h] = state;
-    for (std::size_t n = 0; n < 64; ++n) {
-      const Word first = h + (rotate(e, 6) ^ rotate(e, 11) ^ rotate(e, 25)) + ((e & f) ^ (~e & g)) + k[n] + w[n];
-      const Word second = (rotate(a, 2) ^ rotate(a, 13) ^ rotate(a, 22)) + ((a & b) ^ (a & c) ^ (b & c));
-      h = g, g = f, f = e, e = d + first, d = c, c = b, b = a, a = first + second;
+    const __m128i added = _mm_add_epi32(next, load_words(&constants[4 * step]));
+    hgdc = _mm_sha256rnds2_epu32(hgdc, feba, added);  // two rounds exchange the halves' parts, and two more undo that
+    feba = _mm_sha256rnds2_epu32(feba, hgdc, _mm_unpackhi_epi64(added, added));
+  }
+  feba = _mm_add_epi32(feba, feba_before);
+  hgdc = _mm_add_epi32(hgdc, hgdc_before);
+  const __m128i abcd = _mm_shuffle_epi32(_mm_unpackhi_epi64(feba, hgdc), kSwapNeighbours);
+  const __m128i efgh = _mm_shuffle_epi32(_mm_unpacklo_epi64(feba, hgdc), kSwapNeighbours);
+  _mm_storeu_si128(reinterpret_cast<__m128i*>(&digest[0]), abcd);
+  _mm_storeu_si128(reinterpret_cast<__m128i*>(&digest[4]), efgh);
+}
+
+#elif defined(GRAFORMER_ARM_SHA)
+
+bool has_sha_instructions() { return (getauxval(AT_HWCAP) & HWCAP_SHA2) != 0; }
+
+__attribute__((target("+crypto"))) void absorb_quickly(Digest& digest, const unsigned char* block,
+                                                       const RoundConstants& constants) {
+  uint32x4_t abcd = vld1q_u32(&digest[0]);
+  uint32x4_t efgh = vld1q_u32(&digest[4]);
+  uint32x4_t words[4];
+#pragma GCC unroll 16
+  for (std::size_t step = 0; step < 16; ++step) {
+    uint32x4_t& next = words[step % 4];
+    if (step < 4) {
+      next = vreinterpretq_u32_u8(vrev32q_u8(vld1q_u8(block + 16 * step)));
+    } else {
+      next = vsha256su0q_u32(next, words[(step + 1) % 4]);
+      next = vsha256su1q_u32(next, words[(step + 2) % 4], words[(step + 3) % 4]);
     }
-    const std::array<Word, 8> result{a, b, c, d, e, f, g, h};
-    for (std::size_t n = 0; n < 8; ++n) state[n] += result[n];
+    const uint32x4_t added = vaddq_u32(next, vld1q_u32(&constants[4 * step]));
+    const uint32x4_t abcd_before = abcd;
+    abcd = vsha256hq_u32(abcd, efgh, added);
+    efgh = vsha256h2q_u32(efgh, abcd_before, added);
+  }
+  vst1q_u32(&digest[0], vaddq_u32(abcd, vld1q_u32(&digest[0])));
+  vst1q_u32(&digest[4], vaddq_u32(efgh, vld1q_u32(&digest[4])));
+}
+
+#else
+
+bool has_sha_instructions() { return false; }
+constexpr auto absorb_quickly = absorb_portably;
+
+#endif
+
+// Takes in the whole blocks of `bytes`.
+void absorb(Digest& digest, std::string_view bytes) {
+  static const auto constants = bits_of_roots<RoundConstants>([](double x) { return std::cbrt(x); });
+  static const auto absorb_block = has_sha_instructions() ? absorb_quickly : absorb_portably;
+  for (; bytes.size() >= kBlockBytes; bytes.remove_prefix(kBlockBytes)) {
+    absorb_block(digest, reinterpret_cast<const unsigned char*>(bytes.data()), constants);
   }
 }
 
 }  // namespace
 
 std::string sha256_hex(std::string_view bytes) {
-  auto state = root_bits<8>([](double x) { return std::sqrt(x); });
-  absorb(state, bytes);
-  std::string tail(bytes.substr(bytes.size() / 64 * 64));
+  auto digest = bits_of_roots<Digest>([](double x) { return std::sqrt(x); });
+  absorb(digest, bytes);
+
+  // The rest is padded with a one, then zeros, then the length in bits.
+  const std::uint64_t length_bits = std::uint64_t{bytes.size()} * 8;
+  std::string tail(bytes.substr(bytes.size() / kBlockBytes * kBlockBytes));
   tail += '\x80';
-  while (tail.size() % 64 != 56) tail += '\0';
-  for (int shift = 56; shift >= 0; shift -= 8) tail += static_cast<char>(std::uint64_t{bytes.size()} * 8 >> shift);
-  absorb(state, tail);
+  while ((tail.size() + sizeof length_bits) % kBlockBytes != 0) tail += '\0';
+  for (int shift = 56; shift >= 0; shift -= 8) tail += static_cast<char>(length_bits >> shift);
+  absorb(digest, tail);
+
+  constexpr std::string_view kDigits = "0123456789abcdef";
   std::string hex;
-  for (const Word word : state) {
-    for (int shift = 28; shift >= 0; shift -= 4) hex += "0123456789abcdef"[word >> shift & 15];
+  for (const Word word : digest) {
+    for (int shift = 28; shift >= 0; shift -= 4) hex += kDigits[(word >> shift) % 16];
   }
   return hex;
 }

@@ -7,9 +7,11 @@
 #include <cstdlib>
 #include <fstream>
 #include <iostream>
+#include <map>
 #include <mutex>
 
-#include "gpu.hpp"
+#include "files.hpp"
+#include "gpu_runner.hpp"
 #include "sha256.hpp"
 
 static_assert(NV_TENSORRT_MAJOR * 100 + NV_TENSORRT_MINOR >= 1003, "TensorRT 10.3 (JetPack 6.1) or later is needed");
@@ -19,8 +21,10 @@ namespace {
 
 namespace fs = std::filesystem;
 namespace trt = nvinfer1;
-constexpr const char *kInput = "keypoints", *kOutput = "poses";
-constexpr std::size_t kOptimalBatch = 64, kDigestBytes = 64;
+constexpr const char* kInput = "keypoints";
+constexpr const char* kOutput = "poses";
+constexpr std::size_t kOptimalBatch = 64;
+constexpr std::size_t kDigestBytes = 64;
 
 // TensorRT keeps the first logger it is given for the life of the process, and calls it from any thread.
 class Logger final : public trt::ILogger {
@@ -33,7 +37,7 @@ class Logger final : public trt::ILogger {
   void expect(bool succeeded, const char* action) {
     if (succeeded) return;
     const std::lock_guard lock(turn_);
-    throw Error(std::string("TensorRT could not ") + action + ": " + last_error_);
+    fail("TensorRT could not ", action, ": ", last_error_);
   }
 
  private:
@@ -85,44 +89,90 @@ fs::path cache_directory() {
   return fs::path(home != nullptr ? home : ".") / ".cache" / "gfdeploy";
 }
 
-std::string fitting_engine(const Bundle& bundle, const std::string& gpu_name) {
-  const std::string release = "TensorRT " + std::to_string(getInferLibMajorVersion()) + "." +
-                              std::to_string(getInferLibMinorVersion()) + "." + std::to_string(getInferLibPatchVersion());
-  const std::string platform = release + "." + std::to_string(getInferLibBuildVersion()) + " on " + gpu_name;
-  const Artifact* shipped = bundle.find("tensorrt", bundle.precision);
-  if (shipped != nullptr && (shipped->built_for == platform || shipped->built_for == release + " on " + gpu_name)) {
-    return bundle.file(shipped->file);
-  }
-  const std::string& graph = bundle.file("model." + bundle.precision + ".onnx");
-  const std::string key = sha256_hex(platform + " " + std::to_string(bundle.max_batch) + " " + graph);
-  const fs::path path = cache_directory() / "engines" / key;
-  std::error_code ignored;  // a cache that cannot be used only costs time
-  if (fs::is_regular_file(path, ignored) && access(path.c_str(), R_OK) == 0) {
-    const std::string cached = read_file(path), engine = cached.substr(std::min(kDigestBytes, cached.size()));
-    if (cached.compare(0, kDigestBytes, sha256_hex(engine)) == 0) return engine;  // TensorRT trusts what it is given
-  }
-  std::clog << "Building an engine for " << platform << ", once; the bundle has none for it.\n";
-  const std::string engine = build_engine(bundle, graph);
-  const fs::path draft = path.string() + "." + std::to_string(getpid());
+// A cached engine follows its own SHA-256, since TensorRT trusts what it is given. Empty if there is no sound one.
+std::string read_cached_engine(const fs::path& path) {
+  if (access(path.c_str(), R_OK) != 0) return "";
+  const std::string cached = read_file(path);
+  const std::string engine = cached.substr(std::min(kDigestBytes, cached.size()));
+  return cached.substr(0, kDigestBytes) == sha256_hex(engine) ? engine : "";
+}
+
+// A cache that cannot be written only costs time.
+void write_cached_engine(const fs::path& path, const std::string& engine) {
+  std::error_code ignored;
   fs::create_directories(path.parent_path(), ignored);
-  if ((std::ofstream(draft, std::ios::binary) << sha256_hex(engine) << engine).flush()) fs::rename(draft, path, ignored);
+  const fs::path draft = text(path.string(), ".", getpid());
+  std::ofstream file(draft, std::ios::binary);
+  file << sha256_hex(engine) << engine;
+  file.close();
+  if (file) fs::rename(draft, path, ignored);
   fs::remove(draft, ignored);
+}
+
+std::string graph_name(const std::string& precision) { return "model." + precision + ".onnx"; }
+
+// The bundle's engine if it is for this GPU and TensorRT, else one from the cache, built on first use.
+std::string fitting_engine(const Bundle& bundle, const Artifact& artifact, const std::string& gpu_name) {
+  const std::string release =
+      text("TensorRT ", getInferLibMajorVersion(), ".", getInferLibMinorVersion(), ".", getInferLibPatchVersion());
+  const std::string platform = text(release, ".", getInferLibBuildVersion(), " on ", gpu_name);
+  if (artifact.built_for == platform || artifact.built_for == text(release, " on ", gpu_name)) {
+    return bundle.file(artifact.file);
+  }
+  if (!bundle.has_file(graph_name(artifact.precision))) {
+    fail("the bundle's engine is for ", artifact.built_for, ", and it holds no graph to build one for ", platform);
+  }
+  const std::string graph = bundle.file(graph_name(artifact.precision));
+  const fs::path path = cache_directory() / "engines" / sha256_hex(text(platform, " ", bundle.max_batch, " ") + graph);
+  std::string engine = read_cached_engine(path);
+  if (engine.empty()) {
+    std::clog << "Building an engine for " << platform << ", once; the bundle has none for it.\n";
+    engine = build_engine(bundle, graph);
+    write_cached_engine(path, engine);
+  }
   return engine;
 }
 
-class EngineRunner final : public GpuRunner {
+// The batch sizes that have a context: the numbers of three significant bits, up to the largest batch.
+std::vector<std::size_t> context_sizes(std::size_t max_batch) {
+  std::vector<std::size_t> sizes;
+  std::size_t step = 1;
+  for (std::size_t size = 1; size < max_batch; size += step) {
+    sizes.push_back(size);
+    if (size == 8 * step) step *= 2;
+  }
+  sizes.push_back(max_batch);
+  return sizes;
+}
+
+// A captured graph is tied to its context's shapes, and TensorRT sets a shape up on its first run, which cannot be
+// captured. So every context is made and run once here, and a batch takes the smallest that holds it.
+class EngineRunner final : public BufferedRunner {
  public:
   // The base class finds the driver first; without one, TensorRT crashes the process.
-  EngineRunner(const Bundle& bundle, const Artifact& graph)
-      : GpuRunner(graph, bundle.max_batch, bundle.joints(), false), joints_(bundle.joints()) {
+  EngineRunner(const Bundle& bundle, const Artifact& source) : BufferedRunner(bundle, source) {
     const Gpu::Current current(gpu);
-    const std::string plan = fitting_engine(bundle, gpu.name);
+    const std::string plan = fitting_engine(bundle, source, gpu.name);
     trt::IRuntime* runtime = keep(trt::createInferRuntime(logger()), "start");
     trt::ICudaEngine* engine = keep(runtime->deserializeCudaEngine(plan.data(), plan.size()), "load the engine");
-    context_ = keep(engine->createExecutionContext(), "create a context");
+    const std::int64_t workspace_bytes = engine->getDeviceMemorySizeV2();
+    const CUdeviceptr workspace = gpu.allocate(static_cast<std::size_t>(workspace_bytes));
+    for (const std::size_t size : context_sizes(bundle.max_batch)) {
+      const auto shared_workspace = trt::ExecutionContextAllocationStrategy::kUSER_MANAGED;
+      trt::IExecutionContext* context = keep(engine->createExecutionContext(shared_workspace), "create a context");
+      context->setDeviceMemoryV2(pointer_to(workspace), workspace_bytes);
+      logger().expect(context->setInputShape(kInput, shape(size, bundle.joints())), "take the batch");
+      logger().expect(context->setTensorAddress(kInput, pointer_to(inputs.device)), "take the input's address");
+      logger().expect(context->setTensorAddress(kOutput, pointer_to(outputs.device)), "take the output's address");
+      contexts_[size] = context;
+      launch_on_buffers(size, gpu.stream);
+      GRAFORMER_CUDA(cuStreamSynchronize, gpu.stream);
+    }
   }
 
  private:
+  static void* pointer_to(CUdeviceptr address) { return reinterpret_cast<void*>(address); }
+
   template <typename T>
   T* keep(T* made, const char* action) {
     logger().expect(made != nullptr, action);
@@ -130,24 +180,34 @@ class EngineRunner final : public GpuRunner {
     return made;
   }
 
-  void launch(CUdeviceptr inputs, std::size_t batch, CUdeviceptr poses, CUstream stream) override {
-    if (batch != batch_) logger().expect(context_->setInputShape(kInput, shape(batch, joints_)), "take the batch");
-    batch_ = batch;
-    logger().expect(context_->setTensorAddress(kInput, reinterpret_cast<void*>(inputs)) &&
-                        context_->setTensorAddress(kOutput, reinterpret_cast<void*>(poses)) && context_->enqueueV3(stream),
-                    "run the engine");
+  void launch_on_buffers(std::size_t batch, CUstream stream) override {
+    trt::IExecutionContext* context = contexts_.lower_bound(batch)->second;
+    logger().expect(context->enqueueV3(stream), "run the engine");
   }
 
-  std::size_t joints_, batch_ = 0;
-  trt::IExecutionContext* context_ = nullptr;
+  std::map<std::size_t, trt::IExecutionContext*> contexts_;
 };
+
+// The engine, or else the graph, of the bundle's precision. An INT8 bundle has FP16 too, in case its INT8 cannot serve.
+const Artifact& artifact_for_tensorrt(const Bundle& bundle) {
+  std::vector<std::string> precisions{bundle.precision};
+  if (bundle.precision == "int8") precisions.push_back("fp16");
+  for (const std::string& precision : precisions) {
+    const Artifact* graph = nullptr;
+    for (const Artifact& artifact : bundle.artifacts) {
+      if (artifact.precision != precision || !bundle.why_withdrawn(artifact).empty()) continue;
+      if (artifact.target == "tensorrt") return artifact;
+      if (artifact.file == graph_name(precision)) graph = &artifact;
+    }
+    if (graph != nullptr) return *graph;
+  }
+  fail("the bundle holds no engine and no ", bundle.precision, " graph; make one with `gfdeploy compile`");
+}
 
 }  // namespace
 
-std::unique_ptr<Runner> open_tensorrt(const Bundle& bundle) {
-  const Artifact* graph = bundle.find("onnx", bundle.precision);
-  if (graph == nullptr) throw Error("the bundle is damaged: it lists no " + bundle.precision + " graph");
-  return std::make_unique<EngineRunner>(bundle, *graph);
+std::unique_ptr<Runner> open_tensorrt(const Bundle& bundle, unsigned) {
+  return std::make_unique<EngineRunner>(bundle, artifact_for_tensorrt(bundle));
 }
 
 }  // namespace graformer

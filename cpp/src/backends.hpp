@@ -1,0 +1,18 @@
+// Choosing a backend, and the gate that each passes before it serves.
+#pragma once
+
+#include "runner.hpp"
+
+namespace graformer {
+
+struct OpenBackend {
+  Backend backend;
+  std::unique_ptr<Runner> runner;
+  std::string description;
+  std::vector<std::string> passed_over;
+};
+
+// A backend that has passed the bundle's probe poses on this machine.
+OpenBackend open_backend(const Bundle& bundle, Backend wanted, unsigned threads);
+
+}  // namespace graformer

@@ -1,0 +1,127 @@
+#include "gpu_runner.hpp"
+
+#include <algorithm>
+#include <cstring>
+
+#include "messages.hpp"
+
+namespace graformer {
+namespace {
+
+constexpr const char* kLiftStepsFile = "lift.sm_75.ptx";
+constexpr unsigned kLiftStepsArch = 75;
+constexpr unsigned kLiftStepsPoses = 8;  // in a thread block
+
+Kernel lift_step(const char* entry) {
+  return {kLiftStepsFile, entry, kLiftStepsArch, kLiftStepsPoses, kLiftStepsPoses * kWarp};
+}
+
+// Whether what is queued on the stream goes into a CUDA graph instead of running.
+bool is_capturing(CUstream stream) {
+  CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
+  GRAFORMER_CUDA(cuStreamIsCapturing, stream, &status);
+  return status != CU_STREAM_CAPTURE_STATUS_NONE;
+}
+
+}  // namespace
+
+GpuRunner::GpuRunner(const Artifact& source, std::size_t joints, std::size_t most)
+    : DeviceRunner(source), max_batch(most), inputs{joints * 2 * sizeof(float)}, outputs{joints * 3 * sizeof(float)} {
+  const Gpu::Current current(gpu);
+  for (Buffer* buffer : {&inputs, &outputs}) {
+    const std::size_t bytes = max_batch * buffer->pose_bytes;
+    GRAFORMER_CUDA(cuMemHostAlloc, &buffer->host, bytes, CU_MEMHOSTALLOC_DEVICEMAP);
+    gpu.on_release([host = buffer->host] { GRAFORMER_DRIVER(cuMemFreeHost)(host); });
+    GRAFORMER_CUDA(cuMemHostGetDevicePointer, &buffer->mapped, buffer->host, 0);
+    buffer->device = gpu.allocate(bytes);
+    GRAFORMER_CUDA(cuMemsetD8Async, buffer->device, 0, bytes, gpu.stream);  // an engine also runs rows past the batch
+  }
+  GRAFORMER_CUDA(cuStreamSynchronize, gpu.stream);
+}
+
+void GpuRunner::run(const float* host_inputs, std::size_t batch, float* host_poses) {
+  const Gpu::Current current(gpu);
+  const auto* from = reinterpret_cast<const char*>(host_inputs);
+  auto* to = reinterpret_cast<char*>(host_poses);
+  for (std::size_t first = 0; first < batch; first += max_batch) {
+    const std::size_t count = std::min(max_batch, batch - first);
+    std::memcpy(inputs.host, from + first * inputs.pose_bytes, count * inputs.pose_bytes);
+    launch_from_host(count);
+    GRAFORMER_CUDA(cuStreamSynchronize, gpu.stream);
+    std::memcpy(to + first * outputs.pose_bytes, outputs.host, count * outputs.pose_bytes);
+  }
+}
+
+void GpuRunner::launch_from_host(std::size_t batch) {
+  GRAFORMER_CUDA(cuMemcpyHtoDAsync, inputs.device, inputs.host, batch * inputs.pose_bytes, gpu.stream);
+  launch_on_buffers(batch, gpu.stream);
+  GRAFORMER_CUDA(cuMemcpyDtoHAsync, outputs.host, outputs.device, batch * outputs.pose_bytes, gpu.stream);
+}
+
+BufferedRunner::BufferedRunner(const Bundle& bundle, const Artifact& source)
+    : GpuRunner(source, bundle.joints(), bundle.max_batch) {
+  const Gpu::Current current(gpu);
+  GRAFORMER_CUDA(cuEventCreate, &buffers_free_, CU_EVENT_DISABLE_TIMING);
+  gpu.on_release([event = buffers_free_] { GRAFORMER_DRIVER(cuEventDestroy)(event); });
+  if (bundle.has_file(kLiftStepsFile) && gpu.arch >= kLiftStepsArch) {
+    const CUmodule module = gpu.load_module(bundle.file(kLiftStepsFile));
+    const GpuKernel before(gpu, module, lift_step("lift_before"));
+    const GpuKernel after(gpu, module, lift_step("lift_after"));
+    lift_steps_.emplace(LiftSteps{LiftLaunches(gpu, bundle), before, after});
+  }
+}
+
+// A caller's stream may still be running the network, which is released next.
+BufferedRunner::~BufferedRunner() {
+  gpu.on_release([event = buffers_free_] { GRAFORMER_DRIVER(cuEventSynchronize)(event); });
+}
+
+void BufferedRunner::launch_from_host(std::size_t batch) {
+  reserve_buffers(gpu.stream);
+  GpuRunner::launch_from_host(batch);
+}
+
+void BufferedRunner::enqueue(const float* device_inputs, std::size_t batch, float* device_poses, void* handle) {
+  const Gpu::Current current(gpu);
+  const auto stream = static_cast<CUstream>(handle);
+  reserve_buffers(stream);
+  for (std::size_t first = 0; first < batch; first += max_batch) {
+    const std::size_t count = std::min(max_batch, batch - first);
+    const CUdeviceptr from = device_address(device_inputs) + first * inputs.pose_bytes;
+    const CUdeviceptr to = device_address(device_poses) + first * outputs.pose_bytes;
+    GRAFORMER_CUDA(cuMemcpyDtoDAsync, inputs.device, from, count * inputs.pose_bytes, stream);
+    launch_on_buffers(count, stream);
+    GRAFORMER_CUDA(cuMemcpyDtoDAsync, to, outputs.device, count * outputs.pose_bytes, stream);
+  }
+  release_buffers(stream);
+}
+
+void BufferedRunner::enqueue_lift(const Request& request, float* device_poses, void* handle) {
+  if (gpu.arch < kLiftStepsArch) fail("lifting on the GPU needs sm_", kLiftStepsArch, " or later, not sm_", gpu.arch);
+  if (!lift_steps_) fail("this bundle cannot lift on the GPU; compile it again with --target tensorrt");
+  const Gpu::Current current(gpu);
+  const auto stream = static_cast<CUstream>(handle);
+  reserve_buffers(stream);
+  for (std::size_t first = 0; first < request.people;) {
+    KernelArguments arguments = lift_steps_->launches.next(request, first, max_batch);
+    arguments.poses = inputs.device;
+    lift_steps_->before.launch(arguments, stream);
+    launch_on_buffers(arguments.batch, stream);
+    arguments.constants = outputs.device;
+    arguments.poses = device_address(device_poses) + first * outputs.pose_bytes;
+    lift_steps_->after.launch(arguments, stream);
+    first += arguments.batch;
+  }
+  release_buffers(stream);
+}
+
+// A caller's graph cannot wait for an event from outside it, so the caller orders its launches.
+void BufferedRunner::reserve_buffers(CUstream stream) {
+  if (!is_capturing(stream)) GRAFORMER_CUDA(cuStreamWaitEvent, stream, buffers_free_, 0);
+}
+
+void BufferedRunner::release_buffers(CUstream stream) {
+  if (!is_capturing(stream)) GRAFORMER_CUDA(cuEventRecord, buffers_free_, stream);
+}
+
+}  // namespace graformer

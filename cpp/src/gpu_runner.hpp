@@ -1,0 +1,63 @@
+// What the fused and TensorRT backends share: buffers for poses on the host, and the order of work on them.
+#pragma once
+
+#include <optional>
+
+#include "gpu_kernel.hpp"
+#include "runner.hpp"
+
+namespace graformer {
+
+class GpuRunner : public DeviceRunner {
+ public:
+  void run(const float* host_inputs, std::size_t batch, float* host_poses) final;
+
+ protected:
+  // Room for the largest batch. `host` and `mapped` are the same pinned memory, and `device` is the GPU's own.
+  struct Buffer {
+    std::size_t pose_bytes;
+    void* host = nullptr;
+    CUdeviceptr mapped = 0, device = 0;
+  };
+
+  GpuRunner(const Artifact& source, std::size_t joints, std::size_t most);
+
+  // Queues the network from `inputs.host` to `outputs.host` on the GPU's own stream.
+  // By default the poses are copied to the device's buffers and back.
+  virtual void launch_from_host(std::size_t batch);
+
+  // Queues the network from `inputs.device` to `outputs.device`.
+  virtual void launch_on_buffers(std::size_t batch, CUstream stream) = 0;
+
+  Gpu gpu;
+  const std::size_t max_batch;
+  Buffer inputs, outputs;
+};
+
+// For a network that runs only between the device's buffers, as an engine does. Every call goes through them, whatever
+// its stream, so each waits for the one before. Lift is one of the bundle's kernels before the network and one after.
+class BufferedRunner : public GpuRunner {
+ public:
+  ~BufferedRunner() override;
+
+  void enqueue(const float* device_inputs, std::size_t batch, float* device_poses, void* stream) final;
+  void enqueue_lift(const Request& request, float* device_poses, void* stream) final;
+
+ protected:
+  BufferedRunner(const Bundle& bundle, const Artifact& source);
+
+ private:
+  struct LiftSteps {
+    LiftLaunches launches;
+    GpuKernel before, after;
+  };
+
+  void launch_from_host(std::size_t batch) final;
+  void reserve_buffers(CUstream stream);
+  void release_buffers(CUstream stream);
+
+  CUevent buffers_free_ = nullptr;
+  std::optional<LiftSteps> lift_steps_;
+};
+
+}  // namespace graformer

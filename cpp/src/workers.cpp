@@ -1,0 +1,93 @@
+#include "workers.hpp"
+
+#include <signal.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <condition_variable>
+#include <mutex>
+#include <system_error>
+#include <thread>
+#include <vector>
+
+namespace graformer {
+
+struct Workers::Pool {
+  void help(std::size_t thread) {
+    std::unique_lock lock(mutex);
+    while (true) {
+      work_waits.wait(lock, [&] { return stopping || next < count; });
+      if (stopping) return;
+      take_chunks(lock, thread);
+      if (busy == 0) all_done.notify_one();
+    }
+  }
+
+  void take_chunks(std::unique_lock<std::mutex>& lock, std::size_t thread) {
+    while (next < count) {
+      const std::size_t start = next;
+      const std::size_t stop = std::min(start + chunk, count);
+      next = stop;
+      ++busy;
+      lock.unlock();
+      (*work)(thread, start, stop);
+      lock.lock();
+      --busy;
+    }
+  }
+
+  std::vector<std::thread> helpers;
+  std::mutex mutex;  // guards all that follows
+  std::condition_variable work_waits, all_done;
+  const Work* work = nullptr;
+  std::size_t count = 0, chunk = 0, next = 0, busy = 0;
+  bool stopping = false;
+};
+
+Workers::Workers(unsigned threads) : pool_(std::make_unique<Pool>()), process_(getpid()) {
+  pool_->helpers.reserve(threads);
+  // The helpers inherit this mask, so the application's signals go to its own threads.
+  sigset_t every_signal, callers_mask;
+  sigfillset(&every_signal);
+  pthread_sigmask(SIG_SETMASK, &every_signal, &callers_mask);
+  try {
+    for (std::size_t thread = 1; thread < threads; ++thread) {
+      pool_->helpers.emplace_back(&Pool::help, pool_.get(), thread);
+    }
+  } catch (const std::system_error&) {
+    // The system starts no more, so those that did start share the work.
+  }
+  pthread_sigmask(SIG_SETMASK, &callers_mask, nullptr);
+}
+
+Workers::~Workers() {
+  if (has_forked()) {
+    static_cast<void>(pool_.release());  // destroying it would wait for ever
+    return;
+  }
+  {
+    const std::lock_guard lock(pool_->mutex);
+    pool_->stopping = true;
+  }
+  pool_->work_waits.notify_all();
+  for (std::thread& helper : pool_->helpers) helper.join();
+}
+
+// A fork copies no threads.
+bool Workers::has_forked() const { return getpid() != process_; }
+
+void Workers::share_out(std::size_t count, std::size_t chunk, const Work& work) {
+  Pool& pool = *pool_;
+  if (count < 2 * chunk || pool.helpers.empty() || has_forked()) return work(0, 0, count);
+  std::unique_lock lock(pool.mutex);
+  pool.work = &work;
+  pool.count = count;
+  pool.chunk = chunk;
+  pool.next = 0;
+  const std::size_t wanted = std::min(pool.helpers.size(), count / chunk - 1);
+  for (std::size_t n = 0; n < wanted; ++n) pool.work_waits.notify_one();
+  pool.take_chunks(lock, 0);
+  pool.all_done.wait(lock, [&] { return pool.busy == 0; });
+}
+
+}  // namespace graformer

@@ -1,0 +1,131 @@
+"""The C++ library on this machine's GPU, or else on an emulated one."""
+
+import re
+
+import numpy as np
+import pytest
+from cpp_programs import Driver, assert_poses, execute, sanitized_build, slim_copy  # noqa: F401
+from gpu_backends import fused_bundle  # noqa: F401
+from helpers import drift_mm
+from lift_vectors import vectors
+from msgspec.structs import replace
+
+from graformer_deploy import Lifter
+from graformer_deploy.bundle.directory import read_bundle
+from graformer_deploy.pose.synthetic.scenes import synthetic_inputs
+
+pytestmark = pytest.mark.xdist_group("cpp")
+# "buffered" is the fused kernel in an engine's place: see cpp/tests/gpu_driver.cpp.
+LAUNCHES = {"fused": 1, "buffered": 3}
+
+
+@pytest.fixture
+def driver(sanitized_build, gpu):  # noqa: F811
+    return Driver(sanitized_build / "programs/driver")
+
+
+@pytest.fixture
+def gpu_driver(sanitized_build, gpu):  # noqa: F811
+    return Driver(sanitized_build / "programs/gpu_driver")
+
+
+@pytest.fixture(scope="module")
+def models(fused_bundle, compiled, tmp_path_factory):  # noqa: F811
+    """For `body` and `hand`: a bundle with only the GPU kernel, and the same model in FP32 on the CPU."""
+    whole = {"body": fused_bundle, "hand": compiled("hand-fused", "hand", "--target", "fused")}
+    directory = tmp_path_factory.mktemp("cpp")
+    return {
+        name: (slim_copy(path, directory / name, "fused"), Lifter.load(path, "onnxruntime"))
+        for name, path in whole.items()
+    }
+
+
+def assert_lifted(result, expected):
+    lifted = ~np.isnan(expected[:, 0, 0])
+    assert lifted.any() and not lifted.all()
+    assert_poses(result.poses, expected, within_mm=5)
+    assert drift_mm(result.poses.reshape(expected.shape)[lifted], expected[lifted]) < 0.5
+    np.testing.assert_array_equal(result.replayed_poses, result.poses)
+
+
+@pytest.mark.parametrize(("gpu", "batch"), [("t4", 3), ("orin", 19), ("rtx4090", 257)], indirect=["gpu"])
+def test_auto_takes_the_fused_kernel(driver, models, gpu, batch):
+    bundle, reference = models["body"]
+    inputs = synthetic_inputs(reference.frontend, batch)
+    result = driver("run", bundle=bundle, inputs=inputs)
+    assert result.printed == "fused fp16\n"
+    assert drift_mm(result.poses.reshape(batch, 16, 3), reference.run(inputs)) < 0.5
+
+
+def test_auto_follows_the_bundles_order(driver, tiny_bundle, tmp_path):
+    bundle = slim_copy(tiny_bundle, tmp_path / "bundle", "fused", "fused-cpu", backend_order=["fused-cpu", "fused"])
+    assert driver("run", bundle=bundle).printed.startswith("fused-cpu")
+
+
+def test_a_gpu_that_is_too_old_leaves_it_to_the_cpu(driver, tiny_bundle, tmp_path):
+    artifacts = [
+        replace(artifact, kernels=[replace(kernel, arch=999) for kernel in artifact.kernels])
+        for artifact in read_bundle(tiny_bundle).manifest.artifacts
+    ]
+    bundle = slim_copy(tiny_bundle, tmp_path / "bundle", "fused", "fused-cpu", artifacts=artifacts)
+    assert re.match(r"fused-cpu.*\nfused: .* for newer GPUs than sm_", driver("run", bundle=bundle).printed)
+
+
+@pytest.mark.parametrize("backend", LAUNCHES)
+def test_the_bare_network_on_two_streams_and_the_host(gpu_driver, models, tmp_path, backend):
+    whole, reference = models["body"]
+    bundle = slim_copy(whole, tmp_path / "bundle", "fused", max_batch=4)
+    inputs = synthetic_inputs(reference.frontend, 11)
+    result = gpu_driver("enqueue", bundle=bundle, backend=backend, inputs=inputs)
+    assert drift_mm(result.poses.reshape(11, 16, 3), reference.run(inputs)) < 0.5
+    np.testing.assert_array_equal(result.host_poses, result.poses)
+
+
+@pytest.mark.parametrize("backend", LAUNCHES)
+@pytest.mark.parametrize("model", ["body", "hand"])
+def test_lift_with_everything_on_the_device(gpu_driver, models, model, backend):
+    (bundle, reference), shared = models[model], vectors(model, rational=False)
+    batch = shared.batch
+    result = gpu_driver(
+        "enqueue_lift",
+        bundle=bundle,
+        backend=backend,
+        layout=shared.layout,
+        people=len(batch.pixels),
+        pixels=np.dstack([batch.pixels, batch.scores]),
+        point_stride=3,
+        scores_at=2,
+        device_cameras=batch.lens[:, :9],
+        device_left=batch.left,
+    )
+    assert_lifted(result, reference.frontend.lift(batch, reference.run).poses)
+    assert int(result.printed) == LAUNCHES[backend]
+
+
+@pytest.mark.parametrize("backend", LAUNCHES)
+def test_a_launch_for_each_camera_from_the_host(gpu_driver, models, backend):
+    (bundle, reference), batch = models["body"], vectors("body").batch.rows(slice(30, 60))  # wide, then rational
+    batch = batch._replace(thresholds=reference.frontend.thresholds(0.1))
+    arguments = {"pixels": batch.pixels, "scores": batch.scores, "cameras": batch.lens, "min_score": 0.1}
+    result = gpu_driver("enqueue_lift", bundle=bundle, backend=backend, layout="coco17", people=30, **arguments)
+    assert_lifted(result, reference.frontend.lift(batch, reference.run).poses)
+    assert int(result.printed) == 2 * LAUNCHES[backend]
+
+
+def test_a_launch_holds_the_sides_of_64_hands(gpu_driver, models):
+    (bundle, reference), batch = models["hand"], vectors("hand").batch
+    pixels, left = np.resize(batch.pixels[:21], (67, 21, 2)), np.resize(batch.left[:21], 67)
+    camera = {"width": 1920, "height": 1080, "focal_px": 1400}
+    result = gpu_driver("enqueue_lift", bundle=bundle, layout="hand21", people=67, pixels=pixels, left=left, **camera)
+    sides = np.where(left, "left", "right")
+    assert_lifted(result, reference.lift(pixels, "hand21", (1920, 1080), focal_px=1400, side=sides))
+    assert int(result.printed) == 2
+
+
+def test_loading_leaves_another_threads_capture_alone(gpu_driver, models):
+    assert int(gpu_driver("load_during_capture", bundle=models["body"][0], backend="fused").printed) == 1
+
+
+def test_the_stream_example(sanitized_build, gpu, models):  # noqa: F811
+    printed = execute(sanitized_build / "programs/example/stream_example", models["body"][0]).stdout
+    assert float(re.search(r"^head +\S+ +(\S+)", printed, re.MULTILINE)[1]) < -0.5  # above the pelvis
