@@ -56,11 +56,6 @@ def tiny_bundle(compiled):
     return compiled("tiny", TINY)
 
 
-@pytest.fixture(scope="session")
-def jetson_bundle(bundle):
-    return bundle
-
-
 @pytest.fixture
 def own_bundle(bundle, tmp_path):
     return shutil.copytree(bundle, tmp_path / "bundle")
