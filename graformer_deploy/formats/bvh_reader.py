@@ -88,7 +88,8 @@ def _read_rig(file: Path, settings: Settings) -> Rig:
     data = capture.data
     names, parents = data["names"].tolist(), data["parents"].tolist()
 
-    positions, axes = [], []
+    positions: list[np.ndarray] = []
+    axes: list[np.ndarray] = []
     for joint, parent in enumerate(parents):
         origin, rotation = (positions[parent], axes[parent]) if joint else (0.0, np.eye(3))
         positions.append(origin + (rotation @ data["positions"][:, joint, :, None])[..., 0])
