@@ -29,8 +29,9 @@ def open_model(model: str | Path, backend: str, open_artifact: Callable[[Bundle,
         open_artifact: Raises UnavailableError or CheckError to pass a backend over.
     """
     given = read_bundle(model_path(model)) if model_path(model).is_dir() else None
-    auto_order = given.manifest.backend_order if given else AUTO_ORDER
-    order = auto_order if backend == "auto" else [backend_name(backend)]
+    listed = given.manifest.backend_order if given else AUTO_ORDER
+    known = [name for name in listed if name in BACKENDS]  # a later release may list more
+    order = known if backend == "auto" else [backend_name(backend)]
 
     def open_on(name: str) -> _Opened:
         bundle = given or _cached_bundle(model, name)

@@ -79,6 +79,12 @@ def test_a_name_with_numbers_in_brackets_is_kept(own_bundle):
     assert read_bundle(own_bundle).manifest.model == "run [1, 2].pth.tar"
 
 
+def test_a_backend_of_a_later_release_is_passed_over(own_bundle):
+    opened = read_bundle(own_bundle)
+    write_bundle(Bundle(replace(opened.manifest, backend_order=["npu", "onnxruntime"]), opened.files), own_bundle)
+    assert Lifter.load(own_bundle).backend == "onnxruntime"
+
+
 def test_a_newer_format(own_bundle):
     (own_bundle / "manifest.json").write_text('{"format_version": 3}')
     with pytest.raises(InputError, match="version 3"):
