@@ -24,9 +24,8 @@ endfunction()
 
 # Shared, so that an application links to none of the backends' libraries itself.
 add_library(graformer SHARED
-  src/backends.cpp src/bones.cpp src/bundle.cpp src/calibration.cpp src/camera.cpp src/fused_cpu.cpp src/geometry.cpp
-  src/lens.cpp src/lifter.cpp src/processor.cpp src/request.cpp src/sha256.cpp src/smoother.cpp src/workers.cpp
-  src/yaml.cpp)
+  src/bones.cpp src/bundle.cpp src/calibration.cpp src/camera.cpp src/fused_cpu.cpp src/geometry.cpp src/lens.cpp
+  src/lifter.cpp src/processor.cpp src/request.cpp src/sha256.cpp src/smoother.cpp src/workers.cpp src/yaml.cpp)
 add_library(graformer::graformer ALIAS graformer)
 graformer_compile_settings(graformer)
 set_target_properties(graformer PROPERTIES SOVERSION 1 INSTALL_RPATH_USE_LINK_PATH ON)
@@ -88,8 +87,12 @@ if(GRAFORMER_LIBTORCH)
   set(open_libtorch open_libtorch)
 endif()
 
-set_property(SOURCE src/backends.cpp PROPERTY COMPILE_DEFINITIONS
+# The table is compiled apart too, so that switching a backend on or off rebuilds little else.
+add_library(graformer_backends OBJECT src/backends.cpp)
+graformer_compile_settings(graformer_backends)
+target_compile_definitions(graformer_backends PRIVATE
   GRAFORMER_OPEN_FUSED=${open_fused} GRAFORMER_OPEN_TENSORRT=${open_tensorrt} GRAFORMER_OPEN_LIBTORCH=${open_libtorch})
+target_sources(graformer PRIVATE $<TARGET_OBJECTS:graformer_backends>)
 
 set(package ${CMAKE_INSTALL_LIBDIR}/cmake/graformer)
 write_basic_package_version_file(graformerConfigVersion.cmake COMPATIBILITY SameMajorVersion)
