@@ -154,6 +154,14 @@ def test_a_pose_does_not_depend_on_its_batch(gpu):
 
 
 @on_both_kernels
+def test_sharp_attention_does_not_overflow(gpu):
+    """These scores are in the hundreds, and FP32 holds the exponential of 88 at most."""
+    checkpoint, inputs = random_checkpoint(ModelConfig(blocks=1, width=16, heads=2), BODY16), random_inputs(5, 16)
+    checkpoint.network.layers[0].qkv.weight.data[:16] *= 500  # the queries
+    expected = root_relative(checkpoint.network.run(inputs))
+    assert drift_mm(run(*written(checkpoint), inputs), expected) < 1
+
+
 def test_a_wild_pose_spoils_only_itself(gpu):
     inputs = random_inputs(12, 17)
     wild = inputs.copy()

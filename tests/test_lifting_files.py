@@ -297,6 +297,16 @@ def test_a_stream_keeps_named_ids_and_the_numbers_of_empty_frames(lifter):
     assert [(person["track"], person["track_name"]) for person in frames[2]["people"]] == [(1, "Bo"), (0, "Ann")]
 
 
+def test_a_streams_next_video_owes_nothing_to_the_one_before(lifter):
+    def video(name, people):
+        return [{"video": name, "people": [{"keypoints": person}]} for person in people]
+
+    first, second = video("a.mp4", [PERSON] * 3), video("b.mp4", [PERSON + [5, 0, 0]] * 2)
+    frames = answers(lifter, first + second)
+    assert [frame["frame"] for frame in frames] == [0, 1, 2, 0, 1]
+    assert frames[3:] == answers(lifter, second)
+
+
 def test_a_bad_line_is_answered_and_the_stream_goes_on(lifter):
     source = io.BytesIO(line([PERSON]) + b'{"people": [\n' + b"1" * (MAX_LINE_BYTES + 9) + b"\n" + line([PERSON]))
     with pytest.raises(InputError, match="2 of the lines"):

@@ -69,6 +69,13 @@ def test_procrustes_undoes_a_similarity_but_not_a_mirror(seed):
     assert aligned_errors_mm(true * [-1, 1, 1], true).mean() > 50
 
 
+def test_procrustes_of_a_mirror_image_by_hand():
+    """No turn helps, and the least-squares scale is (9 + 4 - 1) / (9 + 4 + 1)."""
+    half = np.diag([0.3, 0.2, 0.1])
+    true = np.concatenate([half, -half])[None]
+    np.testing.assert_allclose(aligned_errors_mm(true * [1, 1, -1], true), [[300 / 7, 200 / 7, 1300 / 7] * 2])
+
+
 def test_metrics_by_hand():
     true, predicted = np.zeros((1, 4, 3)), np.array([[[1, 0, 0], [1, 0.03, 0.04], [1, 0.1025, 0], [1.2, 0, 0]]])
     np.testing.assert_allclose(joint_errors_mm(predicted, true), [[0, 50, 102.5, 200]])

@@ -266,6 +266,13 @@ def test_a_video_of_label_files_gets_its_empty_frames(tmp_path):
     assert read(folder).frames.number.tolist() == [8, 9, 10, 11, 12, 13, 14]
 
 
+@pytest.mark.parametrize(("ending", "track"), [("", -1), ("0.99", -1), ("1", 1), ("2", 2), ("0.99 1", 1)])
+def test_a_label_line_may_end_in_a_confidence_an_id_or_both(ending, track, tmp_path):
+    points = " ".join(map(str, (PERSON[:, :2] / files.SIZE).ravel()))
+    (tmp_path / "clip_1.txt").write_text(f"0 0.5 0.5 0.2 0.7 {points} {ending}\n")
+    assert read(tmp_path).track.tolist() == [track]
+
+
 def _zip(member):
     with zipfile.ZipFile(content := io.BytesIO(), "w") as archive:
         archive.writestr(member, "")
