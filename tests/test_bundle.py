@@ -113,6 +113,13 @@ def test_only_a_bundle_is_replaced_and_added_files_stay(own_bundle, hand_bundle,
     assert contents(own_bundle) == contents(hand_bundle) | {"notes.txt": b"mine"}
 
 
+def test_a_users_folder_stays_whole_even_with_names_like_the_bundles(tmp_path):
+    path = shutil.copytree(FORMAT1, tmp_path / "bundle")
+    backup = shutil.copytree(FORMAT1, path / "backup")
+    write_bundle(read_bundle(path), path)
+    assert contents(backup) == contents(FORMAT1)
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux swaps directories in one step")
 def test_two_writers_killed_at_random(own_bundle, tiny_bundle, hand_bundle):
     rng, versions = random.Random(0), [contents(tiny_bundle), contents(hand_bundle)]

@@ -12,15 +12,18 @@ import numpy as np
 import onnx
 import pytest
 import torch
-from helpers import ROOT, TINY, drift_mm, error_of, need, needs_no_gpu, python
+from helpers import ROOT, TINY, drift_mm, error_of, need, needs_no_gpu, python, random_checkpoint
 
 import graformer_deploy
 from graformer_deploy import CheckError, Lifter, UnavailableError, compile
+from graformer_deploy.bundle.config import ModelConfig
 from graformer_deploy.bundle.directory import PROBE_OUTPUTS, Bundle, npy_bytes, read_bundle, write_bundle
 from graformer_deploy.bundle.manifest import Artifact
 from graformer_deploy.compiler import Options, build
 from graformer_deploy.export.writers import Simulations
+from graformer_deploy.model.checkpoint import checkpoint_bytes
 from graformer_deploy.model.load import load_model
+from graformer_deploy.pose.skeleton import BODY16
 from graformer_deploy.pose.synthetic.kinds import sample_kinds
 from graformer_deploy.reports.check import check
 from graformer_deploy.runtime import backends, fused_cpu
@@ -164,6 +167,29 @@ def test_no_runner_serves_without_passing_the_probes(tiny_bundle, tmp_path):
     write_bundle(Bundle(opened.manifest, wrong), tmp_path / "bundle")
     with pytest.raises(CheckError, match="probe poses"):
         Lifter.load(tmp_path / "bundle")
+
+
+def test_a_runner_that_gives_nan_does_not_serve(tiny_bundle, monkeypatch):
+    monkeypatch.setattr(fused_cpu.FusedCpuRunner, "run", lambda self, inputs: np.full((len(inputs), 16, 3), np.nan))
+    with pytest.raises(CheckError, match="probe poses"):
+        Lifter.load(tiny_bundle, "fused-cpu")
+
+
+@pytest.mark.parametrize(("asked_mm", "fp32_mm"), [(4, 0.2), (0.9, 0.05)])
+def test_only_a_looser_budget_carries_over_to_finer_precisions(asked_mm, fp32_mm):
+    """The defaults are 1 mm and 0.05 mm."""
+    bundle = build(TINY, Options("fp16", ["torchscript"], max_drift_mm=asked_mm))
+    budgets_mm = {artifact.precision: artifact.budget_mm for artifact in bundle.manifest.artifacts}
+    assert budgets_mm == pytest.approx({"fp16": asked_mm, "fp32": fp32_mm})
+
+
+def test_a_checkpoint_saved_over_another_is_compiled_anew(tmp_path):
+    path = tmp_path / "best.safetensors"
+    for seed in (0, 1):
+        checkpoint = random_checkpoint(ModelConfig(blocks=1, width=16, heads=2), BODY16, seed)
+        path.write_bytes(checkpoint_bytes(checkpoint))
+        inputs = np.random.default_rng(0).normal(0, 0.5, (4, 16, 2)).astype(np.float32)
+        assert drift_mm(Lifter.load(path, "fused-cpu").run(inputs), checkpoint.network.run(inputs)) < 1
 
 
 @needs_no_gpu
