@@ -19,8 +19,8 @@ from graformer_deploy.pose.geometry import MAX_MISFIT
 from graformer_deploy.pose.metrics import aligned_errors_mm, joint_errors_mm, root_relative
 from graformer_deploy.pose.people import People
 from graformer_deploy.pose.skeleton import Skeleton
+from graformer_deploy.pose.synthetic.filming import project
 from graformer_deploy.pose.synthetic.rotations import any_rotation
-from graformer_deploy.pose.synthetic.scenes import project
 
 # In h36m17 order.
 _LIMB_JOINTS = np.array([2, 3, 5, 6, 12, 13, 15, 16])

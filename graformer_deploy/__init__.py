@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from graformer_deploy.motion.tracks import Tracker
     from graformer_deploy.pose.camera import Camera
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "Camera",
     "CheckError",

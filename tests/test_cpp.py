@@ -35,6 +35,7 @@ from graformer_deploy.pose.synthetic.scenes import synthetic_inputs, synthetic_p
 
 pytestmark = pytest.mark.xdist_group("cpp")
 FORMAT1 = DATA / "format1" / "bundle"
+FORMAT2 = DATA / "format2" / "bundle"
 ARM = ("qemu-aarch64", "-L", "/usr/aarch64-linux-gnu", "-cpu")
 PERSON = vectors("body").batch.pixels[0]
 
@@ -146,6 +147,11 @@ def test_format_1_withdraws_its_gpu_kernel_and_int8(driver):
     upgrade = "upgrade it with `gfdeploy compile OLD_BUNDLE --precision int8 --out NEW_BUNDLE`"
     assert f"gives wrong poses; {upgrade}" in driver.error_of("run", bundle=FORMAT1, backend="fused")
     assert f"nothing for fused-cpu: {upgrade}" in driver.error_of("run", bundle=FORMAT1, backend="fused-cpu")
+
+
+def test_format_2_opens(driver):
+    inputs, expected = read_bundle(FORMAT2).probes
+    assert_poses(driver("run", bundle=FORMAT2, backend="fused-cpu", inputs=inputs).poses, expected, within_mm=0.5)
 
 
 def test_libtorch_runs_format_1_and_hands(default_build, hand_bundle, hand_lifter):  # noqa: F811

@@ -20,7 +20,8 @@ from graformer_deploy.bundle.config import PRESETS, ModelConfig
 from graformer_deploy.model.load import load_model
 from graformer_deploy.pose.skeleton import BODY16, H36M17, HAND21
 from graformer_deploy.pose.synthetic.bodies import generate_bodies
-from graformer_deploy.pose.synthetic.scenes import project, synthetic_poses
+from graformer_deploy.pose.synthetic.filming import project
+from graformer_deploy.pose.synthetic.scenes import synthetic_poses
 
 HANDS = synthetic_poses(HAND21, 12).positions_m
 

@@ -21,8 +21,9 @@ from graformer_deploy import Camera, CheckError, InputError, Lifter, Unavailable
 from graformer_deploy.bundle.directory import read_bundle
 from graformer_deploy.pose.metrics import root_relative
 from graformer_deploy.pose.skeleton import BODY16, HAND21
+from graformer_deploy.pose.synthetic.filming import project
 from graformer_deploy.pose.synthetic.rotations import Y, turn
-from graformer_deploy.pose.synthetic.scenes import project, synthetic_inputs, synthetic_poses
+from graformer_deploy.pose.synthetic.scenes import synthetic_inputs, synthetic_poses
 from graformer_deploy.runtime.runner import worth_running
 
 PEOPLE = synthetic_poses(BODY16, 200, seed=5)

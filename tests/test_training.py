@@ -26,8 +26,9 @@ from graformer_deploy.model.network import GraFormer
 from graformer_deploy.pose.geometry import Normalisation
 from graformer_deploy.pose.skeleton import BODY16, H36M17, HAND21, named_skeleton
 from graformer_deploy.pose.synthetic.bodies import generate_bodies
+from graformer_deploy.pose.synthetic.filming import project
 from graformer_deploy.pose.synthetic.hands import generate_hands
-from graformer_deploy.pose.synthetic.scenes import project, synthetic_poses
+from graformer_deploy.pose.synthetic.scenes import synthetic_poses
 from graformer_deploy.reports.plot import save_figure
 
 TINY = {"model.blocks": 1, "model.width": 32, "dataset": "npz", "batch_size": 32, "save_steps": 20}

@@ -1,6 +1,5 @@
 """The fused-cpu target: the whole network as machine code, in a file for each instruction set."""
 
-
 import llvmlite
 
 from graformer_deploy.bundle.manifest import Artifact

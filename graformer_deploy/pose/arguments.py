@@ -26,13 +26,3 @@ def is_short(values: np.ndarray, limit: float) -> bool:
     False proves nothing. It is also the answer for many values, for which a dot product may wake threads.
     """
     return values.size <= 1024 and bool(np.vdot(values, values) < limit * limit)
-
-
-def per_person(values: ArrayLike, name: str, count: int, *shape: int) -> np.ndarray:
-    """Positive values given once or for each person, as (count, *shape)."""
-    array = numbers(values, name)
-    if array.shape not in (shape, (count, *shape)):
-        raise InputError(f"{name} has shape {array.shape}; expected {shape}, or {(count, *shape)} for one a person")
-    if not ((array > 0) & (array < np.inf)).all():
-        raise InputError(f"{name} must be positive and finite, got {array.min():g} to {array.max():g}")
-    return np.broadcast_to(array, (count, *shape))

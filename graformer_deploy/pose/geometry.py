@@ -1,7 +1,7 @@
 """All of `lift` but the network: `prepare` goes from pixels to its input, and `finish` from its output to poses.
 
 Both are written in `Operations`, with no branch on data. So the same lines run on NumPy, train on torch, and are
-traced into the lift graph and into the CPU's and the GPU's code. cpp/src/camera.cpp follows them step by step.
+traced into the lift graph and into the CPU's and the GPU's code. cpp/src/geometry.cpp follows them step by step.
 """
 
 from collections.abc import Sequence

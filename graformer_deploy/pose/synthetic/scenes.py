@@ -5,10 +5,8 @@ import numpy as np
 from graformer_deploy.pose.frontend import Frontend
 from graformer_deploy.pose.people import People
 from graformer_deploy.pose.skeleton import Skeleton
-from graformer_deploy.pose.synthetic.filming import film, project, usual_positions
+from graformer_deploy.pose.synthetic.filming import film, usual_positions
 from graformer_deploy.pose.synthetic.kinds import sample_kinds
-
-__all__ = ["project", "synthetic_inputs", "synthetic_poses"]
 
 
 def synthetic_poses(skeleton: Skeleton, count: int, seed: int = 0) -> People:
