@@ -193,6 +193,15 @@ def test_a_layer_of_zeros_stays_finite(execute):
     assert share_off(execute(*build_kernel(plan, PROCESSORS["avx2"]), inputs), model.run(inputs)) < 1e-3
 
 
+def test_a_norm_of_equal_values_stays_finite(execute):
+    network = random_checkpoint(ModelConfig(blocks=1, width=16), BODY16).network
+    network.input.bias.data.zero_()
+    inputs = np.zeros((1, 16, 2), np.float32)  # so the first norm's rows have no variance
+    poses = execute(*build_kernel(Plan(fold(network), Float32()), PROCESSORS["avx2"]), inputs)
+    expected = network.run(inputs)
+    np.testing.assert_allclose(poses, expected - expected[:, :1], atol=1e-5)
+
+
 def test_threads_share_the_chunks():
     meeting, done = threading.Barrier(2, timeout=30), []
 
