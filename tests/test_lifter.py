@@ -110,7 +110,8 @@ def test_every_way_to_mark_a_missing_joint(lifter):
 
 def test_too_few_joints_is_nan_for_that_person_alone(lifter):
     pixels = PEOPLE.keypoints_px[:4].copy()
-    pixels[1, 7:], pixels[2] = np.nan, 500
+    pixels[1, 3:] = np.nan  # under a quarter of the joints
+    pixels[2] = 500
     poses = lifter.lift(pixels, **CAMERA)
     assert np.isnan(poses[1:3]).all()
     np.testing.assert_allclose(poses[[0, 3]], lifter.lift(pixels[[0, 3]], **CAMERA), atol=1e-6)
