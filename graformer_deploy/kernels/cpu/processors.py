@@ -20,6 +20,8 @@ class Processor:
     """Whether it sums 8-bit products exactly. AVX2's saturate, and the way around that is no faster than 16 bits."""
     lane_operands: bool = False
     """Whether a multiplication can take one lane of a register, so that one load serves several steps."""
+    prefetch_bytes: int = 0
+    """How far ahead weights are asked for. The base model's do not fit a core's own caches."""
 
     @property
     def lanes(self) -> int:
@@ -33,8 +35,10 @@ _AVX512 = f"{_AVX2},+avx512f,+avx512bw,+avx512dq,+avx512vl,+avx512vnni,+fast-dpw
 _NEON = "+dotprod,+fullfp16"
 
 PROCESSORS: dict[Instructions, Processor] = {
-    "avx512": Processor("avx512", _X86, "x86-64", _AVX512, vector_bytes=64, tile=(9, 3), dot_products=True),
-    "avx2": Processor("avx2", _X86, "x86-64", _AVX2, vector_bytes=32, tile=(6, 2)),
+    "avx512": Processor(
+        "avx512", _X86, "x86-64", _AVX512, vector_bytes=64, tile=(9, 3), dot_products=True, prefetch_bytes=4096
+    ),
+    "avx2": Processor("avx2", _X86, "x86-64", _AVX2, vector_bytes=32, tile=(6, 2), prefetch_bytes=4096),
     "neon": Processor(
         "neon", _ARM, "generic", _NEON, vector_bytes=16, tile=(4, 4), dot_products=True, lane_operands=True
     ),

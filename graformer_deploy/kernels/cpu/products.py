@@ -114,7 +114,8 @@ def _multiply(
             if first_sums is not None:
                 given = code.part(first_sums, row, column)
                 initial = [code.read(given, r, n * lanes, kind) for r in range(rows) for n in range(vectors)]
-            finish(row, column, _Tile(code, arithmetic, code.part(left, row, rows=rows), panel).sums(initial))
+            tile = _Tile(code, arithmetic, code.part(left, row, rows=rows), panel, packed)
+            finish(row, column, tile.sums(initial))
 
 
 @dataclass(frozen=True)
@@ -125,6 +126,8 @@ class _Tile:
     arithmetic: Arithmetic
     left: Matrix
     right: Matrix
+    packed: bool
+    """Whether `right` is a panel of weights, which the next ones to be read follow."""
 
     def sums(self, initial: list[ir.Value]) -> Sums:
         """`initial` is where the sums start, row after row."""
@@ -158,6 +161,8 @@ class _Tile:
         totals, loaded = list(totals), {}
         for step in range(steps):
             weights = [code.read(right, step, column, kind) for column in range(0, right.columns, lanes)]
+            if self.packed:
+                code.prefetch_ahead(code.address(right, step, 0), right.row_bytes)
             for row in range(left.rows):
                 if step % at_once == 0:
                     loaded[row] = code.read(left, row, step, loaded_kind)

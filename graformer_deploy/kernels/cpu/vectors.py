@@ -15,6 +15,8 @@ Index: TypeAlias = int | ir.Value
 Operation = Callable[[ir.Value, ir.Value], ir.Value]
 _Arguments = ParamSpec("_Arguments")
 
+_CACHE_LINE_BYTES = 64
+
 ROUNDER = 1.5 * 2**23
 """Adding this to an FP32 value rounds it to a whole number, which then stands in the low bits of the sum."""
 
@@ -56,6 +58,14 @@ class VectorEmitter(Emitter):
 
     def write(self, value: ir.Value, matrix: Matrix, row: Index, column: Index) -> None:
         self.store(value, self.address(matrix, row, column), align=2)
+
+    def prefetch_ahead(self, address: ir.Value, size: int) -> None:
+        """While `size` bytes of a long run are read from here, ask for as many further on. It cannot fault."""
+        if ahead := self.processor.prefetch_bytes:
+            for_reading, into_every_cache, as_data = INT32(0), INT32(3), INT32(1)
+            for line in range(ahead, ahead + size, _CACHE_LINE_BYTES):
+                later = self.offset(address, line)
+                self.intrinsic("llvm.prefetch.p0", ir.VoidType(), later, for_reading, into_every_cache, as_data)
 
     def broadcast(self, matrix: Matrix, row: Index, column: Index) -> ir.Value:
         """One float in every lane."""
