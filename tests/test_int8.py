@@ -41,8 +41,8 @@ CLIPS = ["desk", "waist_up", "squat", "outdoor_sport", *(f"lab_camera{n}" for n 
 
 
 @pytest.fixture(scope="module")
-def body_bundle(tmp_path_factory):
-    return compile("body", "int8", out=tmp_path_factory.mktemp("int8") / "body", targets=["fused-cpu"])
+def body_bundle(compiled):
+    return compiled("body-int8", "--precision", "int8", "--target", "fused-cpu")
 
 
 @pytest.fixture(scope="module")

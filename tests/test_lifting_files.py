@@ -1,5 +1,6 @@
 """`gfdeploy lift`: files as people have them, what it refuses, and streams."""
 
+import gc
 import io
 import json
 import subprocess
@@ -9,7 +10,7 @@ import tracemalloc
 import detector_files as files
 import numpy as np
 import pytest
-from helpers import drift_mm, error_of, gfdeploy, report, shared
+from helpers import ROOT, drift_mm, error_of, gfdeploy, report, shared
 
 from graformer_deploy import Camera, InputError
 from graformer_deploy.formats.hints import Hints
@@ -147,6 +148,98 @@ def test_a_file_that_mostly_fails_names_the_likely_cause(lifter, tmp_path):
         lift(files.points() * [1, 1, 0])
     with pytest.raises(InputError, match="joints that this model needs"):
         lift(files.points() * (np.arange(17) < 5)[:, None])
+
+
+def balance():
+    """The real clip's pixels, scores and image size."""
+    clip = np.load(ROOT / "examples" / "balance.npz")
+    return clip["keypoints_px"][:30], clip["scores"][:30], tuple(clip["image_size"])
+
+
+@pytest.mark.parametrize("fractions", [False, True])
+def test_a_height_given_for_the_width_is_refused(fractions, lifter, tmp_path):
+    pixels, scores, size = balance()
+    np.save(tmp_path / "clip.npy", np.dstack([pixels / (size if fractions else 1), scores]))
+    assert lift_file(tmp_path / "clip.npy", lifter, Hints(image_size=size)).lifted.valid.all()
+    with pytest.raises(InputError, match="suit images of 1080x1920 far better than 1920x1080"):
+        lift_file(tmp_path / "clip.npy", lifter, Hints(image_size=size[::-1]))
+    assert lift_file(tmp_path / "clip.npy", lifter, Hints(image_size=size[::-1]), max_misfit=1).lifted.valid.all()
+
+
+def test_percentages_are_not_taken_for_pixels(lifter, tmp_path):
+    pixels, scores, size = balance()
+    np.save(tmp_path / "clip.npy", np.dstack([100 * pixels / size, scores]))
+    with pytest.raises(InputError, match="if they are percentages"):
+        lift_file(tmp_path / "clip.npy", lifter, Hints(image_size=size))
+
+
+@pytest.mark.parametrize("told_by", ["file", "flag"])
+def test_a_calibration_for_other_images_is_refused(told_by, lifter, tmp_path):
+    pixels, _, size = balance()
+    np.savez(
+        tmp_path / "clip.npz", keypoints_px=pixels, **({"width": 1080, "height": 1920} if told_by == "file" else {})
+    )
+    camera = Camera((900, 1600), 1400, centre_px=(452, 790))
+    with pytest.raises(InputError, match="is for images of 900x1600, not 1080x1920"):
+        lift_file(tmp_path / "clip.npz", lifter, Hints(camera=camera, image_size=size if told_by == "flag" else None))
+
+
+@pytest.mark.parametrize(
+    ("layout", "numbers", "asked"),
+    [("coco17", range(1, 17), "coco17"), ("mediapipe33", range(25), "mediapipe33"), ("mediapipe33", range(25), None)],
+)
+def test_numbered_points_may_be_part_of_a_layout(layout, numbers, asked, lifter, tmp_path):
+    pixels, _, size = balance()
+    if layout == "coco17":
+        pixels = pixels[:, [0, 2, 5, 7, 8, 11, 12, 13, 14, 15, 16, 23, 24, 25, 26, 27, 28]]
+    rows = [(frame, number, *person[number]) for frame, person in enumerate(pixels) for number in numbers]
+    np.savetxt(tmp_path / "clip.csv", rows, "%g", ",", header="frame,keypoint,x,y", comments="")
+    pixels[:, np.setdiff1d(range(pixels.shape[1]), numbers)] = np.nan
+    lifted = lift_file(tmp_path / "clip.csv", lifter, Hints(asked, size)).lifted
+    np.testing.assert_allclose(lifted.positions_m, lifter.lift(pixels, layout, size), atol=1e-3)
+
+
+@pytest.mark.parametrize("values", [2, 3])
+def test_all_the_x_may_come_before_all_the_y(values, lifter, tmp_path):
+    pixels, scores, size = balance()
+    np.savetxt(tmp_path / "clip.csv", np.hstack([pixels[..., 0], pixels[..., 1], scores][:values]), delimiter=",")
+    lifted = lift_file(tmp_path / "clip.csv", lifter, Hints(image_size=size)).lifted
+    expected = lifter.lift(pixels, "mediapipe33", size, scores if values == 3 else None)
+    np.testing.assert_allclose(lifted.positions_m, expected, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("column", "cell", "note"),
+    [("idx", "{}", None), ("time", "00:00:00:{:02}", "times are not used"), ("fps", "12.{}", "rate is not used")],
+)
+def test_a_column_that_is_not_what_it_seems(column, cell, note, lifter, tmp_path):
+    """A count of rows is no id, a timecode's last field no hundredths, and a loop's changing speed no frame rate."""
+    pixels, _, size = balance()
+    lines = [",".join([column, *(f"{axis}{n}" for n in range(33) for axis in "xy")])]
+    lines += [",".join([cell.format(row), *map(str, person.ravel())]) for row, person in enumerate(pixels)]
+    (tmp_path / "clip.csv").write_text("\n".join(lines))
+    result = lift_file(tmp_path / "clip.csv", lifter, Hints(image_size=size))
+    assert result.lifted.track.tolist() == [0] * 30 and result.lifted.people.frames.rate() == 30
+    assert [note in remark for remark in result.reading.notes] == [True] * bool(note)
+
+
+def test_what_numpy_and_mediapipe_print(lifter, tmp_path):
+    pixels, _, size = balance()
+    marks = {
+        "LEFT_SHOULDER": 11,
+        "RIGHT_SHOULDER": 12,
+        "LEFT_ELBOW": 13,
+        "RIGHT_ELBOW": 14,
+        "LEFT_HIP": 23,
+        "RIGHT_HIP": 24,
+    }
+    cells = [f"(np.float32({x}), np.float32({y}))" for x, y in pixels[0, list(marks.values())].tolist()]
+    (tmp_path / "clip.csv").write_text(";".join(f"PoseLandmark.{name}" for name in marks) + "\n" + ";".join(cells))
+    pixels[:, np.setdiff1d(range(33), list(marks.values()))] = np.nan
+    lifted = lift_file(tmp_path / "clip.csv", lifter, Hints(image_size=size), max_misfit=np.inf).lifted
+    np.testing.assert_allclose(
+        lifted.positions_m, lifter.lift(pixels[:1], "mediapipe33", size, max_misfit=np.inf), atol=1e-4
+    )
 
 
 def test_low_scores_are_lifted_or_name_the_flag(bundle, tmp_path):
@@ -309,7 +402,7 @@ def test_a_streams_next_video_owes_nothing_to_the_one_before(lifter):
 
 def test_a_bad_line_is_answered_and_the_stream_goes_on(lifter):
     source = io.BytesIO(line([PERSON]) + b'{"people": [\n' + b"1" * (MAX_LINE_BYTES + 9) + b"\n" + line([PERSON]))
-    with pytest.raises(InputError, match="2 of the lines"):
+    with pytest.raises(InputError, match="2 of the lines could not be lifted; the first is line"):
         Stream(lifter, Hints(), MotionOptions()).run(source, sink := io.BytesIO())
     _, broken, long, last = map(json.loads, sink.getvalue().splitlines())
     assert (broken["line"], long["line"], last["people"][0]["valid"]) == (2, 3, True)
@@ -327,6 +420,8 @@ def test_a_streams_memory_does_not_grow(lifter):
     tracemalloc.start()
     for frame in range(300):
         stream.answer(line({"frame": frame, "people": [{"track_id": frame, "keypoints": PERSON}]}))
-        sizes.append(tracemalloc.get_traced_memory()[0])
+        if frame in (100, 299):
+            gc.collect()
+            sizes.append(tracemalloc.get_traced_memory()[0])
     tracemalloc.stop()
-    assert min(sizes[-20:]) - min(sizes[100:120]) < 60_000  # each track that stayed would add 1,500 bytes
+    assert sizes[1] - sizes[0] < 60_000  # each track that stayed would add 1,500 bytes

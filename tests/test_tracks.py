@@ -53,6 +53,11 @@ def test_two_hundred_people_are_two_hundred_tracks(across, deep, pan_px):
     np.testing.assert_array_equal(link(frames), np.concatenate(orders))
 
 
+def test_an_empty_list_is_an_empty_frame():
+    tracker = Tracker()
+    assert [tracker.update(frame).tolist() for frame in ([PERSON], [], [PERSON])] == [[0], [], [0]]
+
+
 @pytest.mark.parametrize("seed", range(3))
 def test_people_who_come_go_and_cross_keep_their_tracks_through_a_long_file(seed):
     rng = np.random.default_rng(seed)

@@ -17,7 +17,7 @@ from graformer_deploy.motion.options import MotionOptions
 from graformer_deploy.pose.frames import Frames
 from graformer_deploy.pose.frontend import Frontend
 from graformer_deploy.pose.geometry import Normalisation
-from graformer_deploy.pose.skeleton import BODY16, HAND21, parse_skeleton
+from graformer_deploy.pose.skeleton import BODY16, HAND21, named_skeleton, parse_skeleton
 from graformer_deploy.reports.plot import plot_lifted
 
 BVH_NAMES = [
@@ -168,6 +168,21 @@ def read_bvh(path, names=BVH_NAMES):
     nodes = [node.name for node in bvh.nodes]
     x, y, z = np.moveaxis(bvh.node_positions()[:, [nodes.index(name) for name in names]] / 100, -1, 0)
     return np.stack([x, -z, y], axis=-1), 1 / bvh.frame_time
+
+
+def test_a_body_with_toes_keeps_a_bodys_names_angles_and_floor(tmp_path):
+    feet = named_skeleton("feet", [("right_ankle", "right_big_toe"), ("left_ankle", "left_big_toe")], "body16")
+    body = squats(60)
+    toes = body[:, [3, 6]] + [0, -0.15, -0.03]
+    bodies, footed = (
+        Motion(seen_from(world)[0], fps=30, skeleton=skeleton).upright()
+        for world, skeleton in ((body, BODY16), (np.hstack([body, toes]), feet))
+    )
+    np.testing.assert_allclose(footed.roots, bodies.roots, atol=1e-4)
+    np.testing.assert_allclose(footed.angles()["left_knee_flexion"], bodies.angles()["left_knee_flexion"], atol=0.01)
+    write_bvh(footed, tmp_path / "feet.bvh")
+    joints, _ = read_bvh(tmp_path / "feet.bvh", [*BVH_NAMES, "right_big_toe", "left_big_toe"])
+    np.testing.assert_allclose(joints, footed.poses + footed.roots[:, None], atol=0.005)
 
 
 def read_trc(path):

@@ -59,7 +59,9 @@ class Bundle:
 def read_bundle(path: str | Path) -> Bundle:
     path = Path(path)
     if not (path / MANIFEST).is_file():
-        raise InputError(f"{path} is not a bundle: it has no {MANIFEST}; make one with `gfdeploy compile`")
+        best = path / "best.safetensors"  # a training run's
+        advice = f"for its checkpoint, give {best}" if best.is_file() else "make one with `gfdeploy compile`"
+        raise InputError(f"{path} is not a bundle: it has no {MANIFEST}; {advice}")
     while True:
         directory = path.stat()
         try:

@@ -203,9 +203,9 @@ def _facts(result: "LiftedFile", written: list[Path]) -> dict[str, Any]:
 
 def _summary(facts: dict[str, Any]) -> str:
     counted = ["poses", "frames", *["videos"] * (facts["videos"] > 1), "tracks"]
-    counts = ", ".join(f"{facts[name]:,} {name}" for name in counted)
+    counts = ", ".join(f"{facts[name]:,} {name if facts[name] != 1 else name[:-1]}" for name in counted)
     lost = f"{facts['too_few_joints']:,} had too few joints and {facts['unfit']:,} did not fit their points"
-    steps = ", smoothed" * facts["smoothed"] + ", upright" * (facts["axes"] == "upright")
+    steps = f", smoothed at {facts['fps']:.4g} fps" * facts["smoothed"] + ", upright" * (facts["axes"] == "upright")
     return (
         f"Read {facts['format']} ({facts['layout']}): {counts}; {lost}.\n"
         f"Lifted by {_model_and_backend(facts)}{steps}, into {', '.join(facts['files'])}."

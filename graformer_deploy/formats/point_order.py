@@ -35,6 +35,14 @@ def possible_layouts(reading: Reading, skeleton: Skeleton) -> list[str]:
     return list(dict.fromkeys(whole + [name for name in _OFTEN_SAVED_IN_PART if len(known[name]) >= count]))
 
 
+def larger_layouts(reading: Reading) -> list[str]:
+    """Those that numbered points may be a part of, if the rest were never found or never saved."""
+    if not reading.point_names or _word_names(reading):
+        return []
+    count = max(_point_numbers(reading)) + 1
+    return [name for name in _OFTEN_SAVED_IN_PART if len((LAYOUTS | FILE_LAYOUTS)[name]) > count]
+
+
 def expected_layouts(reading: Reading, skeleton: Skeleton, asked: str | None) -> list[str]:
     """Of the possible layouts, the one that the user or the file names, or else those that its format usually holds."""
     known, possible = _known_layouts(skeleton), possible_layouts(reading, skeleton)
@@ -87,7 +95,7 @@ def in_layout(reading: Reading, layout: str, skeleton: Skeleton, min_score: floa
         unknown = [name for name in names if not is_known(name) and name not in skeleton.joint_names]
         reading = replace(reading, unread=(*reading.unread, *unknown))
     else:
-        places = {number: place for place, number in enumerate(_point_numbers(reading))}
+        places = {number: place for place, number in enumerate(_point_numbers(reading, len(order)))}
         reading = _reordered(reading, layout, [places.get(number) for number in range(len(order))])
         names = order if layout in FILE_LAYOUTS else None
     if names and _feeds_own_skeleton(names, skeleton):
@@ -117,13 +125,13 @@ def _numbers_in(names: Sequence[str]) -> list[int] | None:
     return [int(match[2]) for match in matches] if alike else None
 
 
-def _point_numbers(reading: Reading) -> list[int]:
-    """Each point's place in its layout."""
+def _point_numbers(reading: Reading, layout_points: int | None = None) -> list[int]:
+    """Each point's place in its layout. Numbers from 1 count from 1, unless the layout then lacks only its point 0."""
     count = reading.points.shape[1]
     numbers = _numbers_in(reading.point_names) if reading.point_names else None
     if numbers is None:
         return list(range(count))
-    from_one = sorted(numbers) == list(range(1, count + 1))
+    from_one = sorted(numbers) == list(range(1, count + 1)) and layout_points != count + 1
     return [number - from_one for number in numbers]
 
 

@@ -18,6 +18,7 @@ from graformer_deploy.pose.layouts import LAYOUTS
 from graformer_deploy.pose.people import People
 from graformer_deploy.pose.skeleton import HAND21, Skeleton
 
+_MAX_OFF_CENTRE = 0.15  # of the image's width or height
 _MAX_SHARE_OUTSIDE = 0.25  # of the people; a detector sees nobody who is wholly outside its image
 
 
@@ -62,19 +63,32 @@ def _camera(own: Camera | None, hints: Hints) -> Camera | None:
     if hints.camera is not None:
         if hints.focal_px is not None:
             raise InputError("--camera takes the place of --focal-px; give one or the other")
+        if own is not None and hints.image_size is None:
+            _check_calibrated_size(hints.camera, np.reshape(own.image_size, (-1, 2))[0])
         own = hints.camera
     if own is None:
         if hints.focal_px is not None and hints.image_size is None:
             raise InputError("a focal length needs the image size too; add --image-size WxH")
         return Camera.of(hints.image_size, hints.focal_px)
-    if hints.image_size is not None and own.centre_px is not None and hints.focal_px is None:
-        reach = np.abs(own.centre_px / hints.image_size - 0.5).max()
-        if reach > 0.15 and (own.image_size != hints.image_size).any():
-            width, height = np.reshape(own.image_size, (-1, 2))[0]
-            raise InputError(f"the calibration is for images of {width:.0f}x{height:.0f}, not those of --image-size")
     if hints.focal_px is not None:
         return Camera(hints.image_size or own.image_size, hints.focal_px, world_to_camera=own.world_to_camera)
-    return own if hints.image_size is None else replace(own, image_size=np.array(hints.image_size))
+    if hints.image_size is None:
+        return own
+    _check_calibrated_size(own, np.array(hints.image_size))
+    return replace(own, image_size=np.array(hints.image_size))
+
+
+def _check_calibrated_size(camera: Camera, size: np.ndarray) -> None:
+    """A calibration holds only for images of its own size. Where it states none, its centre must be near theirs."""
+    if camera.centre_px is None or (camera.image_size == size).all():
+        return
+    states_no_size = np.allclose(camera.image_size, 2 * camera.centre_px)
+    if not states_no_size or np.abs(camera.centre_px / size - 0.5).max() > _MAX_OFF_CENTRE:
+        width, height = np.reshape(camera.image_size, (-1, 2))[0]
+        raise InputError(
+            f"the calibration is for images of {width:.0f}x{height:.0f}, not {size[0]:.0f}x{size[1]:.0f}; "
+            "scale its matrix and its size to the images that the detector saw"
+        )
 
 
 def _are_fractions(points: np.ndarray) -> bool:

@@ -4,10 +4,14 @@ import numpy as np
 
 from graformer_deploy.errors import InputError
 from graformer_deploy.formats.reading import Reading
-from graformer_deploy.lifting.interpret import sample_with_points
+from graformer_deploy.lifter import Lifter
+from graformer_deploy.lifting.interpret import clearly_worse, median_misfit, sample_with_points
+from graformer_deploy.pose.camera import Camera
 from graformer_deploy.pose.frontend import Frontend, Lifts, present_points
 
 _NEARLY_ALL = 0.9
+_SURE_SCORE = 0.8
+_GOOD_FIT = 0.05  # whole people from a real detector mostly have a median misfit below this
 _TRUNK = [("pelvis", "thorax"), ("thorax", "head")]  # from below to above; the first that somebody has
 
 
@@ -30,6 +34,43 @@ def check_axes(reading: Reading, frontend: Frontend, min_score: float | None) ->
         swap = "--axes xy if each point is x, y" if reading.axes == "yx" else "--axes yx if each point is y, x"
         raise InputError(f"nearly everyone is sideways; add {swap} (MoveNet's is y, x), or {confirm}")
     raise InputError(f"nearly everyone is upside down; add --axes y-up if y counts from the bottom, or {confirm}")
+
+
+def check_image_size(reading: Reading, lifter: Lifter, min_score: float | None) -> None:
+    """Refuse an image size that is clearly the height and then the width, and points that are percentages of it."""
+    sample = sample_with_points(reading)
+    camera = sample.people.camera
+    if camera is None or camera.centre_px is not None or not len(sample):
+        return
+    sizes = np.reshape(camera.image_size, (-1, 2))
+    if (sizes != sizes[0]).any():
+        return
+    width, height = size = sizes[0]
+    if _suit_turned_size(sample, size, lifter, min_score):
+        raise InputError(
+            f"its points suit images of {height:.0f}x{width:.0f} far better than {width:.0f}x{height:.0f}; "
+            "give --image-size as the width and then the height. A larger --max-misfit keeps this size"
+        )
+    found = sample.points[present_points(sample.points, sample.people.scores, min_score)]
+    if not reading.fractions and size.min() >= 300 and found.size and np.mean(found <= 100) > 0.95:
+        raise InputError(
+            "its points are all in the image's top left 100x100 pixels; if they are percentages, divide them by 100"
+        )
+
+
+def _suit_turned_size(sample: Reading, size: np.ndarray, lifter: Lifter, min_score: float | None) -> bool:
+    """Fractions of the wrong size give stretched people. Pixels give sure points far outside the image."""
+    people, turned = sample.people, size[::-1]
+    if sample.fractions:
+        stretch = (turned / size).astype(np.float32)
+        other = sample.with_people(keypoints_px=sample.points * stretch, camera=Camera(turned)).people
+        misfit = median_misfit(people, lifter, min_score)
+        return misfit > _GOOD_FIT and clearly_worse(misfit, median_misfit(other, lifter, min_score))
+    if people.scores is None:  # some detectors guess at points beyond the image
+        return False
+    sure = present_points(sample.points, people.scores, _SURE_SCORE)[..., None]
+    far_outside = (sure & (sample.points > 1.03 * size)).any(axis=(1, 2))
+    return far_outside.mean() > 0.5 and not (sure & (sample.points > turned)).any()
 
 
 def check_lifted(reading: Reading, lifts: Lifts, frontend: Frontend, min_score: float | None) -> None:

@@ -13,7 +13,7 @@ from graformer_deploy.formats.readers import read_raw, reading
 from graformer_deploy.formats.reading import Reading
 from graformer_deploy.formats.resolve import in_pixels
 from graformer_deploy.lifter import Lifter
-from graformer_deploy.lifting.checks import advice_on_scores, check_axes, check_lifted
+from graformer_deploy.lifting.checks import advice_on_scores, check_axes, check_image_size, check_lifted
 from graformer_deploy.lifting.interpret import choose_layout, with_seen_sides
 from graformer_deploy.motion.options import MotionOptions
 from graformer_deploy.motion.swaps import unswap_people
@@ -45,6 +45,8 @@ def lift_file(
     options, skeleton = options or MotionOptions(), lifter.frontend.skeleton
     with reading(path):
         settled, layout = read_settled(path, lifter, hints)
+        if max_misfit <= MAX_MISFIT:
+            check_image_size(settled, lifter, hints.min_score)
     people = settled.people
     track = link_people(people, present_points(settled.points, people.scores, hints.min_score))
     if options.smooth:

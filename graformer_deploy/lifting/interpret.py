@@ -1,17 +1,27 @@
 """Settling a file's layout and its hands' sides with the model's help: a wrong guess gives poses that do not fit."""
 
+from contextlib import suppress
+
 import numpy as np
 
 from graformer_deploy.errors import InputError
 from graformer_deploy.formats.hints import Hints
-from graformer_deploy.formats.point_order import expected_layouts, in_layout, possible_layouts, unclear_layout
+from graformer_deploy.formats.point_order import (
+    expected_layouts,
+    in_layout,
+    larger_layouts,
+    possible_layouts,
+    unclear_layout,
+)
 from graformer_deploy.formats.reading import Reading
 from graformer_deploy.formats.resolve import other_side, with_sides
 from graformer_deploy.lifter import Lifter
 from graformer_deploy.pose.frontend import Lifts, present_points
 from graformer_deploy.pose.geometry import MAX_MISFIT
+from graformer_deploy.pose.people import People
 
 _SAMPLE = 128
+_POOR_FIT = MAX_MISFIT * 2 / 3
 _CLEAR_RATIO, _CLEAR_MARGIN = 1.4, 0.01  # how much worse a layout must fit than the best to be ruled out
 
 
@@ -22,35 +32,49 @@ def sample_with_points(reading: Reading) -> Reading:
     return spread[rows[:: max(1, -(-len(rows) // _SAMPLE))]]
 
 
-def misfits_by_layout(reading: Reading, lifter: Lifter, min_score: float | None) -> dict[str, float]:
-    """The median misfit in each possible layout that the model can use, best first. Infinite if nobody is lifted."""
+def median_misfit(people: People, lifter: Lifter, min_score: float | None) -> float:
+    """Infinite if nobody has enough joints."""
+    misfit = lifter.lift_people(people, min_score).misfit
+    return float(np.nanmedian(misfit)) if np.isfinite(misfit).any() else np.inf
+
+
+def clearly_worse(misfit: float, other: float) -> bool:
+    return other < np.inf and misfit >= _CLEAR_RATIO * other + _CLEAR_MARGIN
+
+
+def _misfits_by_layout(reading: Reading, layouts: list[str], lifter: Lifter, hints: Hints) -> dict[str, float]:
+    """The median misfit in each of these layouts that the model can use, best first."""
     skeleton, sample = lifter.frontend.skeleton, sample_with_points(reading)
     misfits = {}
-    for layout in possible_layouts(reading, skeleton):
-        try:
-            trial = with_sides(in_layout(sample, layout, skeleton, min_score).with_people(side=None), skeleton, "right")
-            misfit = lifter.lift_people(trial.people, min_score).misfit
-        except InputError:
-            continue
-        misfits[layout] = float(np.nanmedian(misfit)) if np.isfinite(misfit).any() else np.inf
+    for layout in layouts:
+        with suppress(InputError):
+            trial = in_layout(sample, layout, skeleton, hints.min_score).with_people(side=None)
+            misfits[layout] = median_misfit(with_sides(trial, skeleton, "right").people, lifter, hints.min_score)
     return dict(sorted(misfits.items(), key=lambda item: item[1]))
 
 
 def choose_layout(reading: Reading, lifter: Lifter, hints: Hints) -> str:
     """The layout that is named, or usual for the format, unless another clearly fits better; or else the clear best."""
     skeleton = lifter.frontend.skeleton
-    expected = expected_layouts(reading, skeleton, hints.layout)
-    if len(possible_layouts(reading, skeleton)) == 1:
+    possible = possible_layouts(reading, skeleton)
+    larger = [layout for layout in larger_layouts(reading) if layout not in possible]
+    if hints.layout in larger:
+        possible, expected = [*possible, hints.layout], [hints.layout]
+    else:
+        expected = expected_layouts(reading, skeleton, hints.layout)
+    if len(possible) == 1 and not larger:
         return expected[0]
-    misfits = misfits_by_layout(reading, lifter, hints.min_score)
+    misfits = _misfits_by_layout(reading, possible, lifter, hints)
+    if larger and min(misfits.values(), default=np.inf) > _POOR_FIT:
+        misfits = _misfits_by_layout(reading, possible + larger, lifter, hints)
     best = min(misfits.values(), default=np.inf)
     if best == np.inf:
         return expected[0]  # lifting will say why nobody is
-    rivals = [layout for layout, misfit in misfits.items() if misfit < _CLEAR_RATIO * best + _CLEAR_MARGIN]
+    rivals = [layout for layout, misfit in misfits.items() if not clearly_worse(misfit, best)]
     if best > MAX_MISFIT:
         return next((layout for layout in misfits if layout in expected), expected[0])
     named = hints.layout or reading.people.layout
-    if named and named not in rivals and misfits.get(named, 0) > MAX_MISFIT * 2 / 3:
+    if named and named not in rivals and misfits.get(named, 0) > _POOR_FIT:
         source = "leave out --layout" if hints.layout else "correct the file's layout"
         raise InputError(f"its points do not fit the layout {named}, and they do fit {' and '.join(rivals)}; {source}")
     if named:

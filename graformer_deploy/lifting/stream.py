@@ -71,7 +71,7 @@ class Stream:
             sink.write(answer)
             sink.flush()
         if first_error is not None:
-            raise InputError(f"{bad_lines:,} of the lines could not be lifted, first {first_error}")
+            raise InputError(f"{bad_lines:,} of the lines could not be lifted; the first is {first_error}")
         if self._why_nobody is not None:
             raise InputError(f"nobody in the stream was lifted; in the last frame with people, {self._why_nobody}")
 

@@ -34,7 +34,7 @@ def palm_axes(at: Joints) -> np.ndarray:
 
 
 def check_has_angles(skeleton: Skeleton) -> None:
-    if not (skeleton.is_body or skeleton.is_hand):
+    if not (skeleton.extends_body or skeleton.is_hand):
         raise InputError(f"joint angles are defined for bodies and hands, not for a {skeleton.name} skeleton")
 
 

@@ -69,7 +69,7 @@ def check_height(height_m: float | None, skeleton: Skeleton | None = None) -> No
         return
     if not _MIN_HEIGHT_M <= height_m <= _MAX_HEIGHT_M:
         raise InputError(f"the height is {height_m:g}; expected metres, from {_MIN_HEIGHT_M} to {_MAX_HEIGHT_M}")
-    if skeleton is not None and not skeleton.is_body:
+    if skeleton is not None and not skeleton.extends_body:
         raise InputError(f"a height sets the bones of a body, not those of a {skeleton.name} skeleton; leave it out")
 
 

@@ -12,7 +12,7 @@ _MIN_DISTANCE_M = 0.01
 
 def ankles_of(skeleton: Skeleton) -> list[int]:
     """The right and the left ankle, or none."""
-    return [skeleton.joint_names.index(f"{side}_ankle") for side in ("right", "left") if skeleton.is_body]
+    return [skeleton.joint_names.index(f"{side}_ankle") for side in ("right", "left") if skeleton.extends_body]
 
 
 def stillness(ankles: np.ndarray, runs: Runs) -> np.ndarray:

@@ -126,7 +126,7 @@ class Motion:
         up = self._estimate_up(rows)[:, self.videos]
         extrinsics = None if camera is None else camera.for_people(len(self)).world_to_camera
         if extrinsics is None:
-            if np.isnan(up[0, rows]).any() and self.skeleton.is_body:
+            if np.isnan(up[0, rows]).any() and self.skeleton.extends_body:
                 _log.warning("Nobody stands in view to show which way is up, so the camera is taken to be level.")
             turn = upright_axes(np.where(np.isnan(up), CAMERA_UP[:, None], up)).astype(np.float32)
         else:
@@ -142,7 +142,7 @@ class Motion:
             origins = self._first_roots(self.roots) if extrinsics is None else extrinsics[..., 3]
             roots[rows] = ((self.roots - origins)[:, None] @ turn)[rows, 0]
             soles = roots[rows, 2] + sole_heights(poses[rows].T, self.skeleton)
-            if not self.skeleton.is_body:
+            if not self.skeleton.extends_body:
                 roots[rows, 2] -= fixed_floor(soles, self.tracks[rows], quantile=0)
             elif extrinsics is None:
                 roots[rows, 2] -= following_floor(soles, Runs.of(self.tracks[rows], self.time_s[rows]))

@@ -9,7 +9,7 @@ import numpy as np
 
 from graformer_deploy.motion.angles import Joints, chest_axes, named_joints, palm_axes, pelvis_axes
 from graformer_deploy.motion.vectors import angle_between, ramp, unit
-from graformer_deploy.pose.skeleton import Skeleton
+from graformer_deploy.pose.skeleton import H36M17, Skeleton
 
 _X, _Y, _Z = np.eye(3)
 _BENDS_TOWARDS = {"knee": -_Z, "elbow": _Z}
@@ -42,7 +42,7 @@ def build_rig(poses: np.ndarray, skeleton: Skeleton) -> list[Node]:
         direction = unit(bone).T
         resting = _rest_direction(skeleton, joint, child, _unturned(rotation, direction), came_along)
         rotation = _swing(rotation @ resting, direction) @ rotation
-        if (bends_towards := _BENDS_TOWARDS.get(names[child].partition("_")[2])) is not None and skeleton.is_body:
+        if (bends_towards := _BENDS_TOWARDS.get(names[child].partition("_")[2])) is not None and skeleton.extends_body:
             lower = at[names[children_of(child)[0]]] - at[names[child]]
             rotation = rotation @ _hinge_twist(resting, bends_towards, _unturned(rotation, lower.T))
         return resting * np.median(np.linalg.norm(bone, axis=0)), rotation
@@ -72,7 +72,7 @@ def _follows_helper(name: str) -> bool:
 
 def _branch_rotation(skeleton: Skeleton, name: str, at: Joints, inherited: np.ndarray) -> np.ndarray:
     """The turn of the pelvis, the chest or the palm, from its bones. Other joints turn with their parents."""
-    axes_by_joint = {"pelvis": pelvis_axes, "thorax": chest_axes} if skeleton.is_body else {}
+    axes_by_joint = {"pelvis": pelvis_axes, "thorax": chest_axes} if skeleton.extends_body else {}
     axes_by_joint |= {"wrist": palm_axes} if skeleton.is_hand else {}
     if name not in axes_by_joint:
         return inherited
@@ -85,7 +85,7 @@ def _rest_direction(
     skeleton: Skeleton, joint: int, child: int, directions: np.ndarray, came_along: np.ndarray
 ) -> np.ndarray:
     """Where a bone points at rest. `directions` (N, 3) are where it does point, in its parent's axes."""
-    if skeleton.is_body:
+    if skeleton.extends_body and skeleton.joint_names[child] in H36M17.joint_names:
         side, _, part = skeleton.joint_names[child].partition("_")
         return -_Y if part in ("knee", "ankle") else {"left": _X, "right": -_X}.get(side, _Y)
     straight_finger = skeleton.is_hand and joint != 0

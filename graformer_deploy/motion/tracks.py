@@ -44,6 +44,9 @@ class Tracker:
             min_score: As in `Lifter.lift`.
         """
         points = numbers(pixels, "pixels")
+        if points.shape == (0,):  # an empty list
+            self._frame += 1
+            return np.empty(0, np.int64)
         if points.ndim != 3 or points.shape[2] != 2:
             raise InputError(f"pixels has shape {points.shape}; expected (people, points, 2)")
         result = np.full(len(points), -1)

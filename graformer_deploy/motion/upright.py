@@ -6,7 +6,7 @@ from graformer_deploy.motion.bones import ANKLE_SHARE, bones_of
 from graformer_deploy.motion.feet import ankles_of, stillness
 from graformer_deploy.motion.runs import Runs
 from graformer_deploy.motion.vectors import cross, norm, ramp, unit
-from graformer_deploy.pose.skeleton import Skeleton
+from graformer_deploy.pose.skeleton import H36M17, Skeleton
 
 CAMERA_UP = np.array([0.0, -1.0, 0.0])
 
@@ -34,7 +34,7 @@ def estimate_up(
     On average, a person on their feet has their centre of mass right above the foot that bears it. Where they
     walk about, their footsteps also lie in a level plane.
     """
-    if not skeleton.is_body:
+    if not skeleton.extends_body:
         return np.full((3, scenes), np.nan)
     ankles = poses[:, ankles_of(skeleton)]
     hips = poses[:, [skeleton.joint_names.index(f"{side}_hip") for side in ("right", "left")]]
@@ -113,7 +113,9 @@ def following_floor(soles: np.ndarray, runs: Runs) -> np.ndarray:
 
 def sole_heights(poses: np.ndarray, skeleton: Skeleton) -> np.ndarray:
     """The height (N,) of each upright pose's lowest point. A body reaches below its joints, as a sole does."""
-    if not skeleton.is_body:
+    if not skeleton.extends_body:
         return poses[2].min(axis=0)
     bones = bones_of(skeleton)
-    return poses[2].min(axis=0) - ANKLE_SHARE * bones.height_m(bones.lengths(poses))
+    built_in = np.isin(skeleton.joint_names, H36M17.joint_names)  # a user's own toes are on the floor already
+    soles = poses[2, built_in].min(axis=0) - ANKLE_SHARE * bones.height_m(bones.lengths(poses))
+    return np.minimum(soles, poses[2].min(axis=0))

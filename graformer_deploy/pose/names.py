@@ -29,6 +29,7 @@ _STAND_INS = {"left_ankle": "left_foot", "right_ankle": "right_foot", "neck_nose
 @lru_cache(4096)
 def canonical(name: str) -> str:
     """`LShoulder`, `shoulder-left` and `LEFT_SHOULDER` all as `left_shoulder`; `INDEX_FINGER_TIP` as `index_4`."""
+    name = re.sub(r"^\w*Landmark\.", "", name)  # MediaPipe's enums print as PoseLandmark.NOSE
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z\d])", " ", name).lower()
     words = re.findall(r"[^\W_]+", re.sub(rf"^(l|r|left|right)(?=({_PARTS})$)", r"\1 ", spaced.strip()))
     side = [_SIDES[word] for word in words if word in _SIDES][:1]

@@ -48,6 +48,14 @@ class Skeleton:
         return all(self.mirror[joint] != joint for joint in sided)
 
     @property
+    def extends_body(self) -> bool:
+        """Whether it begins with a built-in body's joints and bones, so that its anatomy is known that far."""
+        return any(
+            self.joint_names[: body.joints] == body.joint_names and self.edges[: len(body.edges)] == body.edges
+            for body in (BODY16, H36M17)
+        )
+
+    @property
     def is_hand(self) -> bool:
         return self.name == "hand21"
 

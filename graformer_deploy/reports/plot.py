@@ -135,7 +135,7 @@ def _angles_figure(lifted: Lifted) -> Figure:
         line = np.insert(degrees[rows], long_gaps, np.nan)
         marker = "." if len(rows) < _MAX_FRAMES else ""
         panels[kinds[name]].plot(time_s, line, color=_COLOURS.get(side, _CENTRE), marker=marker, label=side)
-    if lifted.skeleton.is_body:
+    if lifted.skeleton.extends_body:
         panels[titles[0]].legend()
     figure.suptitle(", ".join(lifted.describe_track(rows[0])))
     figure.supxlabel("seconds")

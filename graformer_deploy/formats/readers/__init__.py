@@ -38,11 +38,16 @@ def reading(path: Path | str) -> Iterator[None]:
         with np.errstate(all="ignore"):  # a file may hold infinity, which is a missing point
             yield
     except InputError as error:
-        raise type(error)(str(error) if str(path) in str(error) else f"{path}: {error}") from None
+        raise type(error)(str(error) if _names(str(error), path) else f"{path}: {error}") from None
     except KeyError as error:
         raise InputError(f"{path}: a record has no {error}") from None
     except (TypeError, ValueError, IndexError, AttributeError, OverflowError, RecursionError, csv.Error) as error:
         raise InputError(f"{path} is not laid out as its format should be: {first_line(error)}") from None
+
+
+def _names(message: str, path: Path | str) -> bool:
+    """Whether an error already says what it is about. A parser's own "line 1" is not a stream's."""
+    return str(path) in message if isinstance(path, Path) else message.startswith(path)
 
 
 def is_numpy(path: Path) -> bool:

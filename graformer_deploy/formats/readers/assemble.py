@@ -7,7 +7,7 @@ import numpy as np
 from graformer_deploy.errors import InputError
 from graformer_deploy.formats.arrays import check_rows
 from graformer_deploy.formats.readers.labels import Labels, as_numbers, as_sides, tracks_of
-from graformer_deploy.formats.readers.points import MAX_SCORE, Points, sample_of
+from graformer_deploy.formats.readers.points import MAX_SCORE, Points, moves_steadily, sample_of
 from graformer_deploy.formats.readers.timeline import timeline
 from graformer_deploy.formats.reading import MAX_POSES, Reading
 from graformer_deploy.pose.camera import Camera
@@ -30,6 +30,8 @@ def assemble(
     notes = []
     if frames.time_s is None and any(role.startswith("time") for role in labels):
         notes.append("Its times are not used: they must be in a known unit, and rise from frame to frame.")
+    if frames.time_s is None and frames.fps is None and "fps" in labels:
+        notes.append("Its frame rate is not used, because it varies; give one with --fps.")
     if somebody is not None:
         frame_index = frame_index[somebody]
         labels = {role: values[somebody] for role, values in labels.items()}
@@ -37,6 +39,8 @@ def assemble(
     if "side" in labels and side is None:
         labels = {"id": labels["side"]} | labels  # a `hand` column that counts the hands
     track, track_names = tracks_of(labels)
+    if track is not None and _only_number_the_rows(track, len(frames), points.xy):
+        track, track_names = None, {}
     people = People(
         name="",
         keypoints_px=points.xy,
@@ -49,6 +53,11 @@ def assemble(
         track_names=track_names,
     )
     return Reading(format_name, people, points.depth, points.names, unread=tuple(unread), notes=tuple(notes))
+
+
+def _only_number_the_rows(ids: np.ndarray, frames: int, xy: np.ndarray) -> bool:
+    """Whether each frame has one person, who has a new id each time and yet moves like the same one."""
+    return 1 < frames == len(ids) == len(np.unique(ids)) and moves_steadily(xy)
 
 
 def on_unit_scale(scores: np.ndarray) -> np.ndarray:

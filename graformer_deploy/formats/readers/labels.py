@@ -14,6 +14,7 @@ Labels = dict[str, np.ndarray]
 _TICKS_PER_SECOND = {"time_s": 1.0, "time_ms": 1e3, "time_us": 1e6, "time_ns": 1e9}
 _NUMERAL = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?|nan", re.IGNORECASE)
 _CLOCK = re.compile(r"(?:(\d{4})\D?(\d\d)\D?(\d\d)\D?)?(\d\d?)[-:_h]?(\d\d)[-:_m]?(\d\d)(?:[.,:_-]?(\d{1,9}))?")
+_TIMECODE = re.compile(r"\d\d:\d\d:\d\d[:;]\d\d")  # its last field counts frames, at a rate that it does not state
 _SIDES = {"left": "left", "l": "left", "right": "right", "r": "right", "": ""}
 
 
@@ -99,7 +100,7 @@ def epoch_ticks_per_second(ticks: float) -> float | None:
 def clock_seconds(text: str, dated: bool = False) -> float:
     """The seconds since 1970 of a date and time in the text, or since midnight of a time. NaN if it holds none."""
     match = _CLOCK.search(text)
-    if match is None or (dated and not match[1]):
+    if match is None or (dated and not match[1]) or _TIMECODE.fullmatch(text):
         return np.nan
     year, month, day, hours, minutes, seconds, fraction = match.groups()
     try:

@@ -52,6 +52,8 @@ def read_named_arrays(arrays: dict[str, np.ndarray], key: str, hands: bool) -> R
         if "layout" not in arrays:
             points = points._replace(names=arrays[name_key].astype(str).ravel().tolist())
     roles = vocabulary.find_roles(name for name in arrays if name not in used)
+    if all(name in arrays and arrays[name].size == 1 for name in ("width", "height")):  # given once, they are no box's
+        roles = {"width": "width", "height": "height"} | roles
     for role, name in roles.items():
         labels[role] = _for_each_person(arrays[name], name, leading)
     unread = [name for name in arrays if name not in (*used, *roles.values())]

@@ -22,7 +22,7 @@ _BODY_COUNTS = (17, 33, 25, 18, 26, 133, 136, 16, 21, 14, 15, 13, 75, 501, 543)
 _HAND_COUNTS = (21, 133, 136)
 _HOLISTIC_WIDTHS = (258, 1662)  # MediaPipe's body with visibility, and then its other parts without
 _MAX_EXTRAS = 8  # a box, a class, a confidence, a frame and an id
-_SAMPLE = 1000
+_SAMPLE, _FEW = 1000, 50
 
 
 class Points(NamedTuple):
@@ -94,6 +94,8 @@ def _as_points(rows: np.ndarray, hands: bool) -> np.ndarray | None:
         return (rows[:, 5:] if _are_whole(sample[:, 0]) else rows[:, :51]).reshape(-1, 17, 3)
     for points in counts:
         if width % points == 0 and 2 <= width // points <= MAX_VALUES:
+            if _along_the_diagonal(sample.reshape(len(sample), points, -1)):  # all the x, and then all the y
+                return rows.reshape(len(rows), -1, points).swapaxes(1, 2)
             return rows.reshape(len(rows), points, -1)
     if _are_whole(sample[:, -1]) and not _are_whole(sample[:, -3:-1]):
         return _as_points(rows[:, :-1], hands)  # a class ends each row
@@ -103,6 +105,17 @@ def _as_points(rows: np.ndarray, hands: bool) -> np.ndarray | None:
 def _are_scored_pixels(rows: np.ndarray) -> bool:
     triples = np.nan_to_num(rows).reshape(-1, 3)
     return bool(triples[:, 2].max() <= MAX_SCORE < triples[:, :2].max(axis=0).min())
+
+
+def _along_the_diagonal(values: np.ndarray) -> bool:
+    """Whether each point's values (N, K, C) are close and rise together, as when all are really x, or all y."""
+    x, y = values[..., 0], values[..., 1]
+    found = (x > 0) & (y > 0) & (x != y)  # which leaves out sentinels
+    people = [person[own] for person, own in zip(values[:_FEW], found[:_FEW], strict=True) if own.sum() > 5]
+    if not people:
+        return False
+    gaps = [np.median(np.ptp(person, axis=1)) / np.ptp(person[:, :2]) for person in people]
+    return bool(np.median(gaps) < 0.1 and np.median([np.corrcoef(person.T)[0, 1] for person in people]) > 0.65)
 
 
 def _are_whole(values: np.ndarray) -> bool:

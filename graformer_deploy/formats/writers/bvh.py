@@ -7,7 +7,7 @@ import numpy as np
 from graformer_deploy.formats.writers.one_track import even_track, separated_rows
 from graformer_deploy.motion.motion import Motion
 from graformer_deploy.motion.rig import Node, build_rig, euler_zxy_deg
-from graformer_deploy.pose.skeleton import Skeleton
+from graformer_deploy.pose.skeleton import H36M17, Skeleton
 from graformer_deploy.system.files import write_whole
 
 _CM = 100
@@ -56,8 +56,8 @@ def _offset(metres: np.ndarray) -> str:
 
 def _name(node: Node, skeleton: Skeleton) -> str:
     name = skeleton.joint_names[node.joint]
-    if not skeleton.is_body:
-        return "_".join(name.split()) + ("_base" if node.helper else "")
     side = next((side for side in ("left", "right") if name.startswith(side)), "")
-    names = _BODY_HELPERS if node.helper else _BODY_NAMES
-    return names[name.removeprefix(f"{side}_")].replace("*", side.title())
+    usual = (_BODY_HELPERS if node.helper else _BODY_NAMES).get(name.removeprefix(f"{side}_"))
+    if skeleton.extends_body and name in H36M17.joint_names and usual:
+        return usual.replace("*", side.title())
+    return "_".join(name.split()) + ("_base" if node.helper else "")

@@ -54,7 +54,8 @@ def find_header(table: Table) -> Header:
             return Header("bare", [""] * len(names), row.line - 1)
     widest = max((row.cells for row in table.head), key=len, default=[])
     raise InputError(
-        f"it has no columns of 2D points, such as nose_x, nose_y or x0, y0; its first are {', '.join(widest[:4])[:80]}"
+        "it has no columns of 2D points, such as nose_x, nose_y or x0, y0, or landmark, x, y with a row for each; "
+        f"its first are {', '.join(widest[:4])[:80]}"
     )
 
 

@@ -25,7 +25,8 @@ def _value(cell: str, line: int) -> Any:
     """Python's and NumPy's printed lists differ from JSON only in their punctuation."""
     if not cell.startswith(("[", "(", "{")):
         return cell or None
-    text = cell.translate(str.maketrans("()'", '[]"')).replace("None", "null").replace("nan", "null")
+    text = re.sub(r"(?:np\.(?:float|int)\d+|tensor)\(([^()]*)\)", r"\1", cell)
+    text = text.translate(str.maketrans("()'", '[]"')).replace("None", "null").replace("nan", "null")
     text = re.sub(r"(?<=\d)\.(?!\d)", ".0", text)
     text = re.sub(r"(?<=[\d\]l])\s+(?=[-\d\[n])", ",", text)
-    return parse_json(text.encode(), f"a cell on line {line}")
+    return parse_json(text.encode(), f"the cell {cell[:40]!r} on line {line}")
