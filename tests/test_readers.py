@@ -293,6 +293,7 @@ def _zip(member):
         (b"epoch,loss\n1,0.5\n", "its first are epoch, loss"),
         ((files.CASES / "pixels.trc").read_bytes().replace(b"px", b"mm"), "3D markers"),
     ],
+    ids=lambda value: value if isinstance(value, str) else "",  # archives hold the time, and workers must agree on ids
 )
 def test_a_file_that_is_not_ours_is_named(content, kind, tmp_path):
     (tmp_path / "file").write_bytes(content)
