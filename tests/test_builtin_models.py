@@ -10,18 +10,27 @@ from graformer_deploy.pose.skeleton import HAND21
 from graformer_deploy.pose.synthetic.hands import generate_hands
 
 
-def test_body(lifter):
+@pytest.mark.parametrize(
+    ("model", "limits_mm"), [("body", (37.3, 65.8, 90, 60)), ("body-small", (40.6, 68.7, 90, 68))], ids=str
+)
+def test_bodies(model, limits_mm):
+    lifter = Lifter.load(model)
     results = results_by_case(lifter, shared("data/body_val.npz"))
-    assert results["as filmed"].mpjpe_mm <= 40
+    cases = ("as filmed", "5 px of noise, two limb joints missing", "waist up", "head, shoulders and elbows")
+    for case, limit_mm in zip(cases, limits_mm, strict=True):
+        assert results[case].mpjpe_mm <= limit_mm, case
+        assert results[case].lifted > 0.98, case
+    assert results["waist up"].guessed_bones > 0.95
     assert max(results["1920x1080"].mpjpe_mm, results["portrait"].mpjpe_mm) <= 1.1 * results["as filmed"].mpjpe_mm
-
-
-def test_body_small():
-    assert results_by_case(Lifter.load("body-small"), shared("data/body_val.npz"))["as filmed"].mpjpe_mm <= 48
+    assert results_by_case(lifter, shared("data/clips/desk.npz"))["desk"].lifted >= 0.95
+    assert results_by_case(lifter, shared("data/clips/lab_camera1.npz"))["lab_camera1"].mpjpe_mm <= 95
 
 
 def test_hand(hand_lifter):
-    assert results_by_case(hand_lifter, shared("data/hands.npz"))["any direction"].mpjpe_mm <= 20
+    results = results_by_case(hand_lifter, shared("data/hands.npz"))
+    assert results["any direction"].mpjpe_mm <= 14.5
+    assert results["two fingers hidden"].mpjpe_mm <= 17.5
+    assert results["two fingers hidden"].guessed_bones > 0.9
 
 
 def test_generated_hands_are_the_size_of_real_ones():

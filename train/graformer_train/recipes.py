@@ -105,9 +105,9 @@ RECIPES = {
     "obman": _paper_hands("obman", 900),
     "ganerated": _paper_hands("ganerated", 900),
     "fhad": _paper_hands("fhad", 3000),
-    "body": _any_camera(PRESETS["base"], 64_000),
-    "body-small": _any_camera(PRESETS["small"], 40_000),
-    "hand": _any_camera(replace(PRESETS["small"], blocks=3), 10_000, "hand21", "generated-hands"),
+    "body": _any_camera(PRESETS["base"], 52_000),
+    "body-small": _any_camera(PRESETS["small"], 50_000),
+    "hand": _any_camera(replace(PRESETS["small"], blocks=3), 13_000, "hand21", "generated-hands"),
 }
 
 
