@@ -32,7 +32,7 @@ def possible_layouts(reading: Reading, skeleton: Skeleton) -> list[str]:
     if len(numbers) == count and (not reading.point_names or names or set(whole) - set(FILE_LAYOUTS)):
         return whole
     # Points that were never found, or never saved, leave gaps in the numbers.
-    return list(dict.fromkeys(whole + [name for name in _OFTEN_SAVED_IN_PART if len(known[name]) >= count]))
+    return whole + larger_layouts(reading)
 
 
 def larger_layouts(reading: Reading) -> list[str]:

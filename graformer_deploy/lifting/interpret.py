@@ -43,14 +43,14 @@ def clearly_worse(misfit: float, other: float) -> bool:
 
 
 def _misfits_by_layout(reading: Reading, layouts: list[str], lifter: Lifter, hints: Hints) -> dict[str, float]:
-    """The median misfit in each of these layouts that the model can use, best first."""
+    """The median misfit in each of these layouts that the model can use."""
     skeleton, sample = lifter.frontend.skeleton, sample_with_points(reading)
     misfits = {}
     for layout in layouts:
         with suppress(InputError):
             trial = in_layout(sample, layout, skeleton, hints.min_score).with_people(side=None)
             misfits[layout] = median_misfit(with_sides(trial, skeleton, "right").people, lifter, hints.min_score)
-    return dict(sorted(misfits.items(), key=lambda item: item[1]))
+    return misfits
 
 
 def choose_layout(reading: Reading, lifter: Lifter, hints: Hints) -> str:
@@ -66,7 +66,8 @@ def choose_layout(reading: Reading, lifter: Lifter, hints: Hints) -> str:
         return expected[0]
     misfits = _misfits_by_layout(reading, possible, lifter, hints)
     if larger and min(misfits.values(), default=np.inf) > _POOR_FIT:
-        misfits = _misfits_by_layout(reading, possible + larger, lifter, hints)
+        misfits |= _misfits_by_layout(reading, larger, lifter, hints)
+    misfits = dict(sorted(misfits.items(), key=lambda item: item[1]))  # best first
     best = min(misfits.values(), default=np.inf)
     if best == np.inf:
         return expected[0]  # lifting will say why nobody is
