@@ -14,7 +14,7 @@ from graformer_deploy.errors import InputError, first_line
 from graformer_deploy.formats.unpickle import unpickle
 
 MAX_BYTES = 4 * 2**30
-NPY_MAGIC, NPZ_MAGIC = b"\x93NUMPY", b"PK"
+NPY_MAGIC = b"\x93NUMPY"
 
 
 def read_arrays(path: Path, max_rows: float = math.inf) -> dict[str, np.ndarray]:
