@@ -25,7 +25,7 @@ LOOP = re.compile(r"^(\.LBB\w+):.*\n((?:(?!\.LBB).*\n)*?)\s+(?:j\w+|b\.\w+|cbnz\
 
 
 def inner_loops(plan: Plan, processor: Processor) -> Iterator[str]:
-    machine = target_machine(processor.triple, processor.model, processor.features)
+    machine = target_machine(processor.triple, processor.baseline, processor.features)
     machine.set_asm_verbosity(True)  # which marks the spills
     assembly = machine.emit_assembly(optimise(write_module(plan, processor)[0], machine))
     for function in re.findall(r"^apply_weights.*?^\.Lfunc_end", assembly, re.MULTILINE | re.DOTALL):

@@ -41,7 +41,8 @@ def test_what_a_default_compile_holds(bundle):
     need("tensorrt_rtx")
     manifest = read_bundle(bundle).manifest
     verified = {artifact.file: artifact.verified for artifact in manifest.artifacts}
-    on_cpus = [verified.pop(f"fused-cpu.{instructions}.bin") for instructions in ("avx512", "avx2", "neon")]
+    instruction_sets = ("avx512", "avxvnni", "avx2", "sse2", "neon", "armv8")
+    on_cpus = [verified.pop(f"fused-cpu.{instructions}.bin") for instructions in instruction_sets]
     assert any(on_cpus)
     assert not all(on_cpus)
     assert verified == {

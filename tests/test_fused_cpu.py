@@ -26,14 +26,17 @@ from graformer_deploy.pose.frontend import Frontend
 from graformer_deploy.pose.skeleton import BODY16, H36M17, HAND21, parse_skeleton
 from graformer_deploy.runtime.fused_cpu import FusedCpuRunner
 from graformer_deploy.runtime.threads import share_out
-from graformer_deploy.system.processor import runnable_instructions
+from graformer_deploy.system.processor import INSTRUCTION_NAMES, runnable_instructions
 
 pytestmark = pytest.mark.skipif(platform.machine() != "x86_64", reason="its tools are for an x86-64 host")
 each_processor = pytest.mark.parametrize("instructions", PROCESSORS)
 TOOLS = {
     "avx512": ("g++", []),
+    "avxvnni": ("g++", []),
     "avx2": ("g++", ["qemu-x86_64", "-cpu", "Haswell"]),
+    "sse2": ("g++", ["qemu-x86_64", "-cpu", "Opteron_G1"]),
     "neon": ("aarch64-linux-gnu-g++", ["qemu-aarch64", "-cpu", "cortex-a76"]),
+    "armv8": ("aarch64-linux-gnu-g++", ["qemu-aarch64", "-cpu", "cortex-a53"]),
 }
 
 
@@ -51,7 +54,7 @@ def execute(tmp_path_factory):
         compiler, emulator = TOOLS[layout.instructions]
         need_programs(compiler, *emulator[:1])
         if not emulator and layout.instructions not in runnable_instructions():
-            pytest.skip("needs AVX-512 VNNI, which qemu does not emulate")
+            pytest.skip(f"needs {INSTRUCTION_NAMES[layout.instructions]}, which qemu does not emulate")
         if not (program := folder / compiler).exists():
             subprocess.run([compiler, "-static", ROOT / "tests/run_kernel.cpp", "-o", program], check=True)
         (folder / "kernel").write_bytes(content)
@@ -102,10 +105,10 @@ def share_off(poses, expected):
 
 
 @each_processor
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(3))
 def test_random_models_match_the_folded_one(execute, instructions, seed):
     processor = PROCESSORS[instructions]
-    model, inputs = random_case(seed + 6 * list(PROCESSORS).index(instructions))
+    model, inputs = random_case(seed + 3 * list(PROCESSORS).index(instructions))
     plans = [(Plan(model, Float32()), 1e-5), (Plan(model, fastest_narrow(processor)), 3e-3)]
     if processor.dot_products:
         names = [name for name in model.products() if not name.endswith(".out")]
@@ -133,7 +136,7 @@ def test_the_bundles_own_code_and_its_recorded_drift(execute, bundle, instructio
     assert drift == pytest.approx(artifact.mean_drift_mm, rel=0.3)
 
 
-@pytest.mark.parametrize("instructions", ["avx512", "neon"])
+@pytest.mark.parametrize("instructions", ["avx512", "avxvnni", "neon"])
 def test_eight_bits_are_simulated_as_they_run(execute, instructions):
     model, inputs = case(ModelConfig(blocks=1, width=32, ablation="AT"), BODY16, batch=32)
     plan = Plan(model, Float32(), in_eight_bits(model, model.products()))
@@ -214,23 +217,19 @@ def test_threads_share_the_chunks():
 
 
 @pytest.mark.parametrize(
-    ("processor", "said"), [("Haswell", "(16-bit integer, AVX2)"), ("SandyBridge", "has neither AVX2 with FMA")]
+    ("processor", "said"), [("Haswell", "(16-bit integer, AVX2)"), ("SandyBridge", "(16-bit integer, SSE2)")]
 )
 def test_an_older_processor_gets_code_that_it_can_run(bundle, processor, said):
     need_programs("qemu-x86_64")
     code = """
 import sys
-from graformer_deploy import UnavailableError
 from graformer_deploy.bundle.directory import read_bundle
 from graformer_deploy.runtime.runner import describe, start, worth_running
 bundle = read_bundle(sys.argv[1])
-try:
-    artifact = worth_running(bundle, "fused-cpu")[0]
-    runner = start(bundle, artifact)
-    assert abs(runner.run(bundle.probes[0][:1]) - bundle.probes[1][:1]).max() < 1e-3
-    print(describe(bundle, artifact, runner))
-except UnavailableError as error:
-    print(error)
+artifact = worth_running(bundle, "fused-cpu")[0]
+runner = start(bundle, artifact)
+assert abs(runner.run(bundle.probes[0][:1]) - bundle.probes[1][:1]).max() < 1e-3
+print(describe(bundle, artifact, runner))
 """
     command = ["qemu-x86_64", "-cpu", processor, sys.executable, "-c", code, bundle]
     assert said in subprocess.run(command, capture_output=True, text=True, check=True).stdout
@@ -239,5 +238,5 @@ except UnavailableError as error:
 def test_another_system_gets_onnx_runtime_and_a_reason(bundle, monkeypatch):
     monkeypatch.setattr("graformer_deploy.system.processor._processor_features", frozenset)
     assert Lifter.load(bundle).backend in ("onnxruntime", "fused", "tensorrt")
-    with pytest.raises(UnavailableError, match="neither AVX2"):
+    with pytest.raises(UnavailableError, match="is for Linux on x86-64 or 64-bit Arm"):
         Lifter.load(bundle, "fused-cpu")

@@ -1,15 +1,15 @@
 """Loading generated machine code, with no linker: it is copied to fresh pages, which then become executable."""
 
 import ctypes
-import mmap
-import os
+import sys
 from collections.abc import Callable
 
 import numpy as np
 
 from graformer_deploy.bundle.machine_code import MachineCode
 from graformer_deploy.errors import UnavailableError
-from graformer_deploy.system.processor import INSTRUCTION_NAMES, runnable_instructions
+from graformer_deploy.system.executable import ExecutablePages
+from graformer_deploy.system.processor import INSTRUCTION_NAMES, WINDOWS_SUFFIX, runnable_instructions
 
 
 class LoadedCode:
@@ -19,18 +19,17 @@ class LoadedCode:
         if layout.instructions not in runnable_instructions():
             raise UnavailableError(f"this processor cannot run {INSTRUCTION_NAMES[layout.instructions]} code")
         self._entries = layout.entries
-        self._pages = mmap.mmap(-1, len(content), mmap.MAP_PRIVATE)
-        self._pages.write(content)
-        self._start = address_of(np.frombuffer(self._pages, np.uint8))
-        self.constants = self._start + layout.code_bytes
+        self._pages = ExecutablePages(content)
+        self.constants = self._pages.start + layout.code_bytes
         """The address of what follows the code."""
-        protect = ctypes.CDLL(None, use_errno=True).mprotect
-        if protect(ctypes.c_void_p(self._start), ctypes.c_size_t(len(content)), mmap.PROT_READ | mmap.PROT_EXEC):
-            raise UnavailableError(f"this system does not let generated code run ({os.strerror(ctypes.get_errno())})")
 
     def function(self, name: str, arguments: int) -> Callable[..., None]:
         """A function whose arguments are all addresses or 64-bit integers. It releases the GIL while it runs."""
-        return ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * arguments)(self._start + self._entries[name])
+        if sys.platform == "win32":
+            name += WINDOWS_SUFFIX
+            if name not in self._entries:
+                raise UnavailableError("the bundle's machine code is for Linux only; compile the bundle again")
+        return ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * arguments)(self._pages.start + self._entries[name])
 
 
 def address_of(array: np.ndarray) -> int:

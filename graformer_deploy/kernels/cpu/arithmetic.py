@@ -24,7 +24,7 @@ class Arithmetic:
     group: ClassVar[int] = 1
     """How many neighbouring inputs one step multiplies, in each lane."""
     lane: ClassVar[ir.Type]
-    """What holds a group of operands, and a sum."""
+    """What holds a group of operands."""
     run: ClassVar[int | None] = None
     """How many steps are summed by themselves before they join the total; None for all."""
 
@@ -40,6 +40,10 @@ class Arithmetic:
 
     def tile(self, processor: Processor) -> tuple[int, int]:
         return processor.tile
+
+    def accumulator(self, processor: Processor) -> ir.Type:
+        """What holds the sums for one vector of weights."""
+        return ir.VectorType(self.lane, self.lanes(processor))
 
     def step(self, code: VectorEmitter, total: ir.Value, inputs: ir.Value, weights: ir.Value) -> ir.Value:
         return code.multiply_add(inputs, weights, total)
@@ -109,9 +113,31 @@ class Int16(Scaled):
 
     def step(self, code: VectorEmitter, total: ir.Value, inputs: ir.Value, weights: ir.Value) -> ir.Value:
         pairs = [code.bitcast(operand, ir.VectorType(INT16, 2 * code.lanes)) for operand in (inputs, weights)]
-        if code.processor.instructions == "avx512":
-            return code.intrinsic("llvm.x86.avx512.vpdpwssd.512", total.type, total, *pairs)
-        return code.add(total, code.intrinsic("llvm.x86.avx2.pmadd.wd", total.type, *pairs))
+        if code.processor.dot_products:
+            return code.intrinsic(f"llvm.x86.avx512.vpdpwssd.{32 * code.lanes}", total.type, total, *pairs)
+        extension = "avx2" if code.processor.vector_bytes == 32 else "sse2"
+        return code.add(total, code.intrinsic(f"llvm.x86.{extension}.pmadd.wd", total.type, *pairs))
+
+
+@dataclass(frozen=True)
+class WideningInt16(Int16):
+    """For Arm without FP16. Its multiply-accumulate has FP32's rate on those cores, with half the weights to read."""
+
+    group = 1
+    lane = INT16
+
+    def tile(self, processor: Processor) -> tuple[int, int]:
+        rows, vectors = processor.tile
+        return rows, vectors // 2  # each accumulator takes two registers
+
+    def accumulator(self, processor: Processor) -> ir.Type:
+        return ir.VectorType(INT32, self.lanes(processor))
+
+    def step(self, code: VectorEmitter, total: ir.Value, inputs: ir.Value, weights: ir.Value) -> ir.Value:
+        return code.add(total, code.mul(code.sext(inputs, total.type), code.sext(weights, total.type)))
+
+    def as_floats(self, code: VectorEmitter, total: ir.Value) -> list[ir.Value]:
+        return [code.sitofp(half, code.floats) for half in code.split(total)]
 
 
 @dataclass(frozen=True)
@@ -131,16 +157,16 @@ class Int8(Scaled):
 
     def input_offset(self, processor: Processor) -> int:
         to_unsigned = 0 if self.never_negative else 128
-        return to_unsigned - 128 if processor.instructions == "neon" else to_unsigned
+        return to_unsigned - 128 if processor.is_arm else to_unsigned
 
     def weight_scales(self, weights: np.ndarray) -> np.ndarray:
         return np.abs(weights).max(axis=0) / 127
 
     def step(self, code: VectorEmitter, total: ir.Value, inputs: ir.Value, weights: ir.Value) -> ir.Value:
         inputs, weights = (code.bitcast(x, ir.VectorType(INT8, 4 * code.lanes)) for x in (inputs, weights))
-        if code.processor.instructions == "neon":
+        if code.processor.is_arm:
             return code.intrinsic("llvm.aarch64.neon.sdot.v4i32.v16i8", total.type, total, weights, inputs)
-        return code.intrinsic("llvm.x86.avx512.vpdpbusd.512", total.type, total, inputs, weights)
+        return code.intrinsic(f"llvm.x86.avx512.vpdpbusd.{32 * code.lanes}", total.type, total, inputs, weights)
 
 
 @dataclass(frozen=True)
@@ -170,13 +196,14 @@ class Float16(Scaled):
         return code.fptrunc(scaled, ir.VectorType(HALF, scaled.type.count))
 
     def as_floats(self, code: VectorEmitter, total: ir.Value) -> list[ir.Value]:
-        halves = (range(first, first + code.lanes) for first in (0, code.lanes))
-        return [code.fpext(code.shuffle(total, total, lanes), code.floats) for lanes in halves]
+        return [code.fpext(half, code.floats) for half in code.split(total)]
 
 
 def fastest_narrow(processor: Processor) -> Scaled:
     """The processor's fastest arithmetic with 16-bit operands."""
-    return Float16() if processor.instructions == "neon" else Int16()
+    if processor.half_floats:
+        return Float16()
+    return WideningInt16() if processor.is_arm else Int16()
 
 
 def _low_halves(code: VectorEmitter, vectors: list[ir.Value]) -> ir.Value:

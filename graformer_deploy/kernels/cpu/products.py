@@ -100,7 +100,7 @@ def _multiply(
 ) -> None:
     """Call `finish(row, column, sums)` with each tile of the product."""
     lanes, vector_bytes = arithmetic.lanes(code.processor), code.processor.vector_bytes
-    kind = ir.VectorType(arithmetic.lane, lanes)
+    kind = arithmetic.accumulator(code.processor)
     most_rows, most_vectors = arithmetic.tile(code.processor)
     for first_vector, vectors in code.each_span(_even_spans(-(-right.columns // lanes), most_vectors)):
         column = code.mul(first_vector, code.index(lanes))
@@ -157,7 +157,10 @@ class _Tile:
         code, lanes, at_once = self.code, self.arithmetic.lanes(self.code.processor), self._steps_a_load
         left, right = code.part(self.left, 0, first), code.part(self.right, first)
         unit = self.arithmetic.side_by_side
-        loaded_kind, kind = ir.VectorType(self.arithmetic.lane, at_once * unit), totals[0].type
+        loaded_kind, kind = (
+            ir.VectorType(self.arithmetic.lane, at_once * unit),
+            ir.VectorType(self.arithmetic.lane, lanes),
+        )
         totals, loaded = list(totals), {}
         for step in range(steps):
             weights = [code.read(right, step, column, kind) for column in range(0, right.columns, lanes)]

@@ -75,12 +75,12 @@ class VectorEmitter(Emitter):
         return self.floats([float(np.float32(value))] * self.lanes)
 
     def multiply_add(self, a: ir.Value, b: ir.Value, c: ir.Value) -> ir.Value:
-        """`a * b + c`, rounded once."""
-        return self.intrinsic(f"llvm.fma.v{a.type.count}{a.type.element.intrinsic_name}", a.type, a, b, c)
+        """`a * b + c`, rounded once where the processor has FMA."""
+        return self.intrinsic(f"llvm.fmuladd.v{a.type.count}{a.type.element.intrinsic_name}", a.type, a, b, c)
 
     def larger(self, a: ir.Value, b: ir.Value) -> ir.Value:
         """Of two floats, in one instruction. Where one is NaN, either may come back."""
-        if self.processor.instructions == "neon":
+        if self.processor.is_arm:
             return self.intrinsic("llvm.maximum.v4f32", a.type, a, b)
         return self.select(self.fcmp_ordered(">", a, b), a, b)
 
@@ -99,6 +99,11 @@ class VectorEmitter(Emitter):
         half = len(vectors) // 2
         first, second = self.join(vectors[:half]), self.join(vectors[half:])
         return self.shuffle(first, second, range(2 * first.type.count))
+
+    def split(self, vector: ir.Value) -> list[ir.Value]:
+        """A long vector as pieces with as many lanes as one of floats."""
+        starts = range(0, vector.type.count, self.lanes)
+        return [self.shuffle(vector, vector, range(start, start + self.lanes)) for start in starts]
 
     def exchange(self, a: ir.Value, b: ir.Value, size: int) -> tuple[ir.Value, ir.Value]:
         """Swap a's odd runs of `size` lanes with b's even ones: one step of a transposition."""
