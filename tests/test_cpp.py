@@ -195,7 +195,7 @@ def test_bad_bundles(driver, cpu_bundle, tmp_path):
         (json.dumps(manifest), "manifest.json does not match"),
         (json.dumps(manifest | {"files": {"model.safetensors": ""}}), "model.safetensors does not match its SHA-256"),
         (json.dumps(manifest | {"files": {"../secret": ""}}), "outside the bundle"),
-        (json.dumps(manifest | {"format_version": 3}), "format version 3"),
+        (json.dumps(manifest | {"format_version": 99}), "format version 99"),
         ("{", "cannot be read"),
     ):
         (bundle / "manifest.json").write_text(text)

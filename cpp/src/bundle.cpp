@@ -14,7 +14,7 @@ namespace {
 
 using Json = nlohmann::json;
 
-constexpr int kFormatVersion = 2;
+constexpr int kFormatVersion = 3;
 constexpr std::uintmax_t kMaxFileBytes = 1 << 30;
 
 std::string string_in(const Json& object, const char* key) { return object.at(key).get<std::string>(); }
