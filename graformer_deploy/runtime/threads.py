@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cache
 
 from graformer_deploy.system.processor import usable_cores
@@ -21,20 +21,31 @@ def share_out(work: Callable[[int, int], object], count: int, chunk: int, thread
         for start in queue:
             work(start, min(start + chunk, count))
 
-    helpers = []
+    # The futures are our own, since `submit` may queue a job and then raise, and that job must be waited for too.
+    jobs: list[Future] = [Future() for _ in range(min(threads, len(starts)) - 1)]
     try:
-        for _ in range(min(threads, len(starts)) - 1):
-            helpers.append(_pool(os.getpid()).submit(take_chunks))
-    except RuntimeError:  # Python is exiting, or may start no more threads, so this one does it all
-        pass
+        for job in jobs:
+            _pool(os.getpid()).submit(_run_job, job, take_chunks)
+    except RuntimeError:  # Python is exiting, or may start no more threads
+        _pool.cache_clear()  # a pool with no thread would keep every job, and its arrays, for ever
     try:
         take_chunks()
     finally:
-        for _ in queue:  # after an interrupt, leave the helpers nothing to do
+        for _ in queue:  # after an interrupt, leave the other threads nothing to do
             pass
-    for helper in helpers:
-        if not helper.cancel():
-            helper.result()
+    for job in jobs:
+        if not job.cancel():
+            job.result()
+
+
+def _run_job(job: Future, function: Callable[[], None]) -> None:
+    if job.set_running_or_notify_cancel():
+        try:
+            function()
+        except BaseException as error:
+            job.set_exception(error)
+        else:
+            job.set_result(None)
 
 
 @cache
