@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from graformer_deploy.pose.skeleton import HAND21, SKELETONS, Skeleton
+from graformer_deploy.pose.skeleton import BODY20, FOOT_JOINTS, HAND21, SKELETONS, Skeleton
 
 
 def _pairs(parts: str) -> list[str]:
@@ -80,14 +80,19 @@ def recipe_for(joint: str, point_names: tuple[str, ...], prefix: str = "") -> di
 
 
 def layout_matrix(point_names: tuple[str, ...], skeleton: Skeleton, prefix: str = "") -> np.ndarray | None:
-    """The (J, K) weights of each joint on the K named points, or None if a joint cannot be made from them."""
+    """The (J, K) weights of each joint on the K named points, or None if a joint cannot be made from them.
+
+    `body20` also takes points with no feet. Its heels and toes then have no weights, and are never seen.
+    """
     matrix = np.zeros((skeleton.joints, len(point_names)))
     for row, joint in zip(matrix, skeleton.joint_names, strict=True):
         recipe = recipe_for(joint, point_names, prefix)
-        if recipe is None:
+        if recipe is not None:
+            row[[point_names.index(point) for point in recipe]] = list(recipe.values())
+            row /= row.sum()
+        elif not (skeleton == BODY20 and joint in FOOT_JOINTS):
             return None
-        row[[point_names.index(point) for point in recipe]] = list(recipe.values())
-    return matrix / matrix.sum(axis=1, keepdims=True)
+    return matrix
 
 
 def layout_matrices(skeleton: Skeleton) -> dict[str, np.ndarray]:

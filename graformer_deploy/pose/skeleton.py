@@ -10,6 +10,7 @@ import numpy as np
 from graformer_deploy.errors import InputError
 
 MAX_JOINTS = 256
+FOOT_JOINTS = ("right_heel", "right_toe", "left_heel", "left_toe")
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,7 @@ class Skeleton:
 
     @property
     def is_body(self) -> bool:
-        return self.name in ("body16", "h36m17")
+        return self.name in ("body16", "h36m17", "body20")
 
     @property
     def has_body(self) -> bool:
@@ -105,8 +106,9 @@ H36M17 = _tree(
     ["pelvis", *_LEGS, "spine", "thorax", "neck_nose", "head", *_ARMS],
     [0, 1, 2, 0, 4, 5, 0, 7, 8, 9, 8, 11, 12, 8, 14, 15],
 )
+BODY20 = Skeleton("body20", (*BODY16.joint_names, *FOOT_JOINTS), (*BODY16.edges, (3, 16), (3, 17), (6, 18), (6, 19)))
 HAND21 = _tree("hand21", ["wrist", *_FINGERS], [0 if joint % 4 == 0 else joint for joint in range(20)])
-SKELETONS = {skeleton.name: skeleton for skeleton in (BODY16, H36M17, HAND21)}
+SKELETONS = {skeleton.name: skeleton for skeleton in (BODY16, H36M17, BODY20, HAND21)}
 
 
 def parse_skeleton(text: str) -> Skeleton:
@@ -143,5 +145,5 @@ def named_skeleton(name: str, bones: Sequence[tuple[str, str]], extends: str | N
 
 
 def skeleton_with(joints: int) -> Skeleton | None:
-    """The built-in skeleton that has this many joints."""
-    return next((skeleton for skeleton in SKELETONS.values() if skeleton.joints == joints), None)
+    """The skeleton that this many unnamed joints are taken for. 20 could as well be a Kinect's, so they need a name."""
+    return next((skeleton for skeleton in (BODY16, H36M17, HAND21) if skeleton.joints == joints), None)

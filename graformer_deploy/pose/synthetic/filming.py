@@ -7,8 +7,8 @@ import numpy as np
 from graformer_deploy.pose.camera import Camera
 from graformer_deploy.pose.metrics import root_relative
 from graformer_deploy.pose.people import People
-from graformer_deploy.pose.skeleton import Skeleton
-from graformer_deploy.pose.synthetic.bodies import generate_bodies
+from graformer_deploy.pose.skeleton import BODY16, BODY20, Skeleton
+from graformer_deploy.pose.synthetic.bodies import generate_bodies, with_feet
 from graformer_deploy.pose.synthetic.hands import generate_hands
 from graformer_deploy.pose.synthetic.rotations import X, Y, Z, any_rotation, turn
 
@@ -51,6 +51,8 @@ def _generate(skeleton: Skeleton, count: int, rng: np.random.Generator) -> np.nd
     """Poses with the root at the origin. The anatomy of a user's own skeleton is unknown: its bones point anywhere."""
     if skeleton.is_hand:
         return generate_hands(count, rng)
+    if skeleton == BODY20:
+        return with_feet(_generate(BODY16, count, rng), rng)
     if skeleton.is_body:
         return People("", positions_m=generate_bodies(count, rng)).positions_for(skeleton)
     poses = np.zeros((count, skeleton.joints, 3))
