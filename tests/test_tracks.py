@@ -111,3 +111,14 @@ def test_a_left_hand_never_continues_a_right_one():
     sides = np.array(["left", "right", "right", "left"])
     assert link([[PERSON, PERSON + 1]] * 2, side=sides).tolist() == [0, 1, 1, 0]
     assert link([[PERSON, PERSON + 1]] * 2, side=sides, track=np.full(4, 3)).tolist() == [3, 3, 3, 3]
+
+
+def test_a_detectors_id_never_joins_a_person_whom_we_gave_it_to():
+    tracker, far = Tracker(), PERSON + 900
+    assert tracker.update([PERSON], ids=[-1]).tolist() == [0]
+    assert tracker.update([PERSON, far], ids=[-1, 0]).tolist() == [1, 0]
+    assert tracker.update([far, PERSON], ids=[0, np.nan]).tolist() == [0, 1]
+
+
+def test_the_largest_id_leaves_room_for_ours():
+    assert Tracker().update([PERSON, PERSON + 900], ids=[2**63 - 1, -1]).tolist() == [2**63 - 1, 0]

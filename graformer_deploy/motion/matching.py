@@ -1,6 +1,20 @@
-"""Matching one frame's people to the tracks so far, by place, size and heading."""
+"""Matching one frame's people to the tracks so far, by place, size and heading.
 
-import numpy as np
+It is plain loops over floats, which for a frame's few people beat NumPy, and which C++ follows line by line.
+"""
+
+import math
+from bisect import bisect_left
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from operator import attrgetter
+
+MAX_GAP = 30
+"""A track ends after this many frames unseen."""
+
+Extent = Sequence[float]
+"""A person's centre, as x and y, and their radius, in pixels. The radius is 0 for someone with no points."""
 
 _GATE = 1.5  # the furthest a match may be, in radii of the person: about 40% of their height
 _NEAR_GATE = 0.2  # a crowd's near matches are made first, which leaves few people to search widely for
@@ -8,114 +22,120 @@ _CROWD = 8  # people in a frame
 _NEIGHBOURS = 32  # tracks considered on each side of a person, which keeps any crowd linear
 _COST_PER_FRAME_UNSEEN = 0.01
 _VELOCITY_GAIN = 0.3
-_SCENE_SPACING_PX = 1e10
-_SLANT = np.exp(-0.6j)  # people are sorted along a slanted line, on which neither a row nor a queue of them piles up
+# Tracks are sorted along a slanted line, on which neither a row nor a queue of people piles up.
+_SLANT_X, _SLANT_Y = 0.8, 0.6
+_HUGE_ID = 2**62  # a detector's id beyond this is a hash, and our own do not count on from it
+
+
+@dataclass(slots=True)
+class _Track:
+    id: int
+    left: bool
+    frame: float  # in which it was last seen
+    x: float
+    y: float
+    radius: float
+    velocity_x: float = 0.0
+    velocity_y: float = 0.0
+    # Where it is expected in this frame, and that place along the slanted line.
+    ahead_x: float = 0.0
+    ahead_y: float = 0.0
+    along: float = 0.0
+
+
+_ALONG = attrgetter("along")
 
 
 class Matcher:
-    """The live tracks of one scene, or of many that advance together. Places are complex: x + iy, in pixels."""
+    """The live tracks of one video."""
 
-    def __init__(self, max_gap: float, first_id: int = 0, scenes: int = 1) -> None:
+    def __init__(self, max_gap: float = MAX_GAP, first_id: int = 0) -> None:
         self.next_id = first_id
         self._max_gap = max_gap
-        self._scenes = scenes
-        self._tracks = {
-            "id": np.empty(0, np.int64),
-            "scene": np.empty(0, np.int64),
-            "frame": np.empty(0),
-            "place": np.empty(0, complex),
-            "velocity": np.empty(0, complex),
-            "radius": np.empty(0),
-        }
+        self._tracks: list[_Track] = []
 
-    def advance(self, place: np.ndarray, radius: np.ndarray, scene: np.ndarray, frames: np.ndarray) -> np.ndarray:
-        """The ids of the people of each scene's next frame.
+    def keep_ids(self, ids: Sequence[int], left: Sequence[bool]) -> list[int]:
+        """A detector's own ids for this frame, with -1 for any that is negative or repeated on the same side.
+
+        A track of ours that has one of these ids ends, so that no two people share one.
+        """
+        uses = Counter(zip(ids, left, strict=True))
+        kept = [each if each >= 0 and uses[each, side] == 1 else -1 for each, side in zip(ids, left, strict=True)]
+        taken = set(kept)
+        self._tracks = [track for track in self._tracks if track.id not in taken]
+        self.next_id = max([self.next_id, *(each + 1 for each in kept if each < _HUGE_ID)])
+        return kept
+
+    def advance(
+        self, frame: float, extents: Sequence[Extent], left: Sequence[bool], kept: Sequence[int] | None = None
+    ) -> list[int]:
+        """The ids of the next frame's people; -1 for someone with no points.
 
         Args:
-            place, radius, scene: (B,), each person's centre, size and scene.
-            frames: Each scene's time, counted in frames.
+            frame: The time, counted in frames, and later than the last one's.
+            extents: Each person's.
+            left: Who is a left hand. One never continues a right one.
+            kept: From `keep_ids`. Those who have an id there are not matched.
         """
-        place = place + scene * _SCENE_SPACING_PX  # side by side, too far apart to meet
-        gap = frames[self._tracks["scene"]] - self._tracks["frame"]
-        alive = gap <= self._max_gap
-        if not alive.all():
-            self._tracks = {name: values[alive] for name, values in self._tracks.items()}
-            gap = gap[alive]
-        tracks = self._tracks
+        ids = [-1] * len(extents) if kept is None else list(kept)
+        waiting = [person for person, extent in enumerate(extents) if extent[2] > 0 and ids[person] < 0]
+        free = self._expected_tracks(frame)
+        for gate in (_NEAR_GATE, _GATE) if len(waiting) > _CROWD else (_GATE,):
+            for _, person, rank in sorted(_candidates(waiting, extents, left, free, frame, gate)):
+                track = free[rank]
+                if ids[person] < 0 and track.frame < frame:
+                    ids[person] = track.id
+                    _follow(track, extents[person], frame)
+            waiting = [person for person in waiting if ids[person] < 0]
+            if not waiting:
+                break
+            free = [track for track in free if track.frame < frame]
+        for person in waiting:
+            ids[person] = self.next_id
+            self._tracks.append(_Track(self.next_id, left[person], frame, *extents[person]))
+            self.next_id += 1
+        return ids
 
-        ahead = tracks["place"] + tracks["velocity"] * gap
-        match = np.full(len(place), -1)
-        taken = np.zeros(len(gap), bool)
-        for gate in (_NEAR_GATE, _GATE) if len(place) > _CROWD * self._scenes else (_GATE,):
-            person, track = _neighbours(place, radius * 2 * gate, match < 0, ahead, ~taken)
-            own, known = radius[person], tracks["radius"][track]
-            cost = np.abs(place[person] - ahead[track]) / np.maximum(own, known) + np.abs(np.log(own / known)) / 2
-            near = cost < gate
-            cost += _COST_PER_FRAME_UNSEEN * gap[track]
-            _take_cheapest(person[near], track[near], cost[near], match, taken)
-
-        found = match >= 0
-        track = match[found]
-        surprise = (place[found] - ahead[track]) / gap[track]
-        tracks["velocity"][track] += _VELOCITY_GAIN * surprise
-        tracks["place"][track] = place[found]
-        tracks["radius"][track] = radius[found]
-        tracks["frame"][track] = frames[scene[found]]
-        if len(track) < len(match):
-            new = ~found
-            match[new] = self._start(place[new], radius[new], scene[new], frames)
-        return self._tracks["id"][match]
-
-    def _start(self, place: np.ndarray, radius: np.ndarray, scene: np.ndarray, frames: np.ndarray) -> np.ndarray:
-        """Begin a track for each of these people, and give their rows among the tracks."""
-        count = np.arange(len(place))
-        rows = len(self._tracks["id"]) + count
-        new = {
-            "id": self.next_id + count,
-            "scene": scene,
-            "frame": frames[scene],
-            "place": place,
-            "velocity": np.zeros_like(place),
-            "radius": radius,
-        }
-        self._tracks = {name: np.concatenate([values, new[name]]) for name, values in self._tracks.items()}
-        self.next_id += len(place)
-        return rows
+    def _expected_tracks(self, frame: float) -> list[_Track]:
+        """End the tracks that were unseen too long, and give the rest along the line, oldest first in a tie."""
+        alive = []
+        for track in self._tracks:
+            gap = frame - track.frame
+            if gap <= self._max_gap:
+                track.ahead_x = x = track.x + track.velocity_x * gap
+                track.ahead_y = y = track.y + track.velocity_y * gap
+                track.along = _SLANT_X * x + _SLANT_Y * y
+                alive.append(track)
+        self._tracks = alive
+        return sorted(alive, key=_ALONG)
 
 
-def _neighbours(
-    place: np.ndarray, reach: np.ndarray, waiting: np.ndarray, ahead: np.ndarray, free: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """Pairs of a waiting person and a free track that may be within the person's reach."""
-    people, tracks = waiting.nonzero()[0], free.nonzero()[0]
-    if len(people) * len(tracks) <= _NEIGHBOURS**2:
-        person, track = np.divmod(np.arange(len(people) * len(tracks)), len(tracks))
-        return people[person], tracks[track]
-    line = (ahead[tracks] * _SLANT).real
-    order = line.argsort()
-    line = line[order]
-    spot = (place[people] * _SLANT).real
-    first, middle, last = line.searchsorted([spot - reach[people], spot, spot + reach[people]])
-    first = np.maximum(first, middle - _NEIGHBOURS)
-    counts = np.minimum(last, middle + _NEIGHBOURS) - first
-    pairs_before = counts.cumsum() - counts
-    along_line = np.arange(counts.sum()) + (first - pairs_before).repeat(counts)
-    return people.repeat(counts), tracks[order[along_line]]
+def _candidates(
+    waiting: list[int], extents: Sequence[Extent], left: Sequence[bool], free: list[_Track], frame: float, gate: float
+) -> list[tuple[float, int, int]]:
+    """The cost, the person and the track's rank in `free`, for each pair that is within the gate."""
+    line, pairs = list(map(_ALONG, free)), []
+    for person in waiting:
+        x, y, radius = extents[person]
+        along, reach = _SLANT_X * x + _SLANT_Y * y, 2 * gate * radius
+        first, end = bisect_left(line, along - reach), bisect_left(line, along + reach)
+        if end - first > _NEIGHBOURS:
+            middle = bisect_left(line, along)
+            first, end = max(first, middle - _NEIGHBOURS), min(end, middle + _NEIGHBOURS)
+        for rank in range(first, end):
+            track = free[rank]
+            larger = radius if radius > track.radius else track.radius
+            cost = math.hypot(x - track.ahead_x, y - track.ahead_y) / larger
+            if cost < gate and track.left == left[person]:
+                cost += abs(math.log(radius / track.radius)) / 2
+                if cost < gate:
+                    pairs.append((cost + _COST_PER_FRAME_UNSEEN * (frame - track.frame), person, rank))
+    return pairs
 
 
-def _take_cheapest(
-    person: np.ndarray, track: np.ndarray, cost: np.ndarray, match: np.ndarray, taken: np.ndarray
-) -> None:
-    """Fill in `match` and `taken`, cheapest pair first: each round takes the pairs that are the best for both."""
-    order = cost.argsort()
-    person, track = person[order], track[order]
-    while len(person):
-        rank = np.arange(len(person))
-        best_for_person, best_for_track = np.full(len(match), len(rank)), np.full(len(taken), len(rank))
-        np.minimum.at(best_for_person, person, rank)
-        np.minimum.at(best_for_track, track, rank)
-        agreed = best_for_person[person] == best_for_track[track]
-        match[person[agreed]] = track[agreed]
-        taken[track[agreed]] = True
-        still_open = (match[person] < 0) & ~taken[track]
-        person, track = person[still_open], track[still_open]
+def _follow(track: _Track, extent: Extent, frame: float) -> None:
+    track.x, track.y, track.radius = extent
+    gain = _VELOCITY_GAIN / (frame - track.frame)
+    track.velocity_x += gain * (track.x - track.ahead_x)
+    track.velocity_y += gain * (track.y - track.ahead_y)
+    track.frame = frame

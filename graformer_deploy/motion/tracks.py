@@ -6,12 +6,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from graformer_deploy.errors import InputError
-from graformer_deploy.motion.matching import Matcher
-from graformer_deploy.pose.arguments import numbers
+from graformer_deploy.motion.matching import MAX_GAP, Matcher
+from graformer_deploy.pose.arguments import numbers, track_ids
 from graformer_deploy.pose.frontend import present_points
 from graformer_deploy.pose.people import People
 
-_MAX_GAP = 30  # frames
 _MAX_GAP_AT_HIGH_RATES = 120
 _ROWS_AT_ONCE = 4096  # keeps temporaries in the processor's cache
 
@@ -24,7 +23,7 @@ class Tracker:
         first_id: The id of the first track.
     """
 
-    def __init__(self, max_gap: int = _MAX_GAP, first_id: int = 0) -> None:
+    def __init__(self, max_gap: int = MAX_GAP, first_id: int = 0) -> None:
         self._matcher = Matcher(max_gap, first_id)
         self._frame = -1
 
@@ -45,22 +44,13 @@ class Tracker:
         """
         points = numbers(pixels, "pixels")
         if points.shape == (0,):  # an empty list
-            self._frame += 1
-            return np.empty(0, np.int64)
+            points, scores = np.empty((0, 1, 2)), None
         if points.ndim != 3 or points.shape[2] != 2:
             raise InputError(f"pixels has shape {points.shape}; expected (people, points, 2)")
-        result = np.full(len(points), -1)
-        if ids is not None:
-            given = numbers(ids, "ids", np.int64)
-            if given.shape != result.shape:
-                raise InputError(f"ids has shape {given.shape}; expected {result.shape}")
-            result = _without_placeholders(given, np.zeros_like(given), np.zeros_like(given))
-            self._matcher.next_id = max(self._matcher.next_id, int(result.max(initial=-1)) + 1)
+        extents, left = _extents(points, present_points(points, scores, min_score)).tolist(), [False] * len(points)
+        kept = None if ids is None else self._matcher.keep_ids(track_ids(ids, len(points)), left)
         self._frame += 1
-        place, radius = centres_and_radii(points, present_points(points, scores, min_score))
-        rows = ((result < 0) & (radius > 0)).nonzero()[0]
-        result[rows] = self._matcher.advance(place[rows], radius[rows], np.zeros_like(rows), np.array([self._frame]))
-        return result
+        return np.array(self._matcher.advance(self._frame, extents, left, kept), np.int64)
 
 
 def link_people(people: People, present: np.ndarray) -> np.ndarray:
@@ -79,7 +69,7 @@ def link_people(people: People, present: np.ndarray) -> np.ndarray:
         track = _without_placeholders(people.track, video, 2 * index + left)
 
     # A clock that counts frames, and on which each video starts long after the one before.
-    max_gap = min(max(_MAX_GAP, round(frames.rate())), _MAX_GAP_AT_HIGH_RATES)  # a second, at most rates
+    max_gap = min(max(MAX_GAP, round(frames.rate())), _MAX_GAP_AT_HIGH_RATES)  # a second, at most rates
     steps = np.clip(np.diff(frames.seconds()) * frames.rate(), 0.01, 2 * max_gap)
     steps[np.diff(frames.video) != 0] = 2 * max_gap
     clock = np.append(0, steps.cumsum()).round(3)
@@ -90,17 +80,12 @@ def link_people(people: People, present: np.ndarray) -> np.ndarray:
     irregular[index[track >= 0]] = True
     alone = ~np.isin(video, frames.video[irregular])
 
-    first_new = next_id = int(track.max(initial=-1)) + 1
+    first_new = int(track.max(initial=-1)) + 1
     linked = track < 0
-    track[alone] = next_id + 2 * video[alone] + left[alone]
-    for hands in (~left, left):
-        rows = np.flatnonzero(linked & ~alone & hands)
-        if len(rows):
-            place, radius = centres_and_radii(people.keypoints_px[rows], present[rows])
-            shown = radius > 0
-            rows = rows[shown]
-            next_id = max(next_id, int(track.max()) + 1)
-            track[rows] = next_id + _link_in_stretches(place[shown], radius[shown], clock[index[rows]], max_gap)
+    track[alone] = first_new + 2 * video[alone] + left[alone]
+    rows = np.flatnonzero(linked & ~alone)
+    extents = _extents(people.keypoints_px[rows], present[rows])
+    track[rows] = _match_all(Matcher(max_gap, int(track.max(initial=-1)) + 1), clock[index[rows]], extents, left[rows])
     linked &= track >= 0
     track[linked] = first_new + _in_order_of_appearance(track[linked])
     return track
@@ -152,44 +137,18 @@ def _without_placeholders(ids: np.ndarray, video: np.ndarray, frame: np.ndarray)
     return result
 
 
-def _link_in_stretches(place: np.ndarray, radius: np.ndarray, clock: np.ndarray, max_gap: int) -> np.ndarray:
-    """Ids for people sorted by `clock`, the time in frames.
+def _extents(points: np.ndarray, present: np.ndarray) -> np.ndarray:
+    """(N, 3), as the matcher takes them."""
+    place, radius = centres_and_radii(points, present)
+    return np.column_stack([place.real, place.imag, radius])
 
-    A step of the matcher costs about as much for a few hundred people as for one. So the recording is cut into
-    stretches that advance together. Each first replays the end of the one before, to take over its tracks.
-    """
-    if not len(place):
-        return np.empty(0, np.int64)
-    replay = 3 * max_gap // 2
-    length = 4 * replay
-    frame_rank = np.append(0, np.cumsum(np.diff(clock) > 0))
-    stretch, step = np.divmod(frame_rank, length)
-    stretches = int(stretch[-1]) + 1
-    replayed = np.flatnonzero((step >= length - replay) & (stretch < stretches - 1))
-    rows = np.concatenate([np.arange(len(place)), replayed])
-    stretch = np.concatenate([stretch, stretch[replayed] + 1])
-    step = np.concatenate([step, step[replayed] - length]).astype(np.int16)  # which NumPy sorts by radix
 
-    matcher = Matcher(max_gap, scenes=stretches)
-    ids = np.empty(len(rows), np.int64)
-    order = step.argsort(kind="stable")
-    for part in frame_slices(step[order]):
-        now = order[part]
-        people = rows[now]
-        frames = np.full(stretches, np.inf)  # a stretch that is over has no more tracks
-        frames[stretch[now]] = clock[people]
-        ids[now] = matcher.advance(place[people], radius[people], stretch[now], frames)
-    own_ids, replayed_ids = ids[: len(place)], ids[len(place) :]
-
-    # A replayed track continues the earlier one that ends on the same row.
-    last_own, last_replayed = np.full((2, matcher.next_id), -1)
-    np.maximum.at(last_own, own_ids, np.arange(len(place)))
-    np.maximum.at(last_replayed, replayed_ids, replayed)
-    handed_over = (last_replayed >= 0) & (last_own[own_ids[last_replayed]] == last_replayed)
-    origin = np.where(handed_over, own_ids[last_replayed], np.arange(matcher.next_id))
-    for _ in range(stretches.bit_length()):  # each round doubles how far back it reaches
-        origin = origin[origin]
-    return origin[own_ids]
+def _match_all(matcher: Matcher, clock: np.ndarray, extents: np.ndarray, left: np.ndarray) -> list[int]:
+    """Ids for people sorted by `clock`, the time in frames."""
+    ids = []
+    for rows in frame_slices(clock):
+        ids += matcher.advance(clock.item(rows.start), extents[rows].tolist(), left[rows].tolist())
+    return ids
 
 
 def _in_order_of_appearance(ids: np.ndarray) -> np.ndarray:

@@ -7,9 +7,9 @@ from graformer_deploy.errors import InputError
 
 
 def numbers(values: ArrayLike, name: str, dtype: type | None = np.float64) -> np.ndarray:
-    """An array of real numbers, converted to `dtype` unless that is None."""
+    """An array of real numbers, converted to `dtype` unless that is None. What is masked becomes NaN."""
     try:
-        array = np.asarray(values)
+        array = values if type(values) is np.ndarray else _unmasked(values)
     except (TypeError, ValueError, RuntimeError) as error:
         raise InputError(f"{name} must be a rectangular array of numbers: {error}") from None
     if array.dtype.kind not in "fiub":
@@ -18,6 +18,22 @@ def numbers(values: ArrayLike, name: str, dtype: type | None = np.float64) -> np
         return array
     with np.errstate(over="ignore"):  # what overflows is infinite, and is met as such
         return array.astype(dtype)
+
+
+def _unmasked(values: ArrayLike) -> np.ndarray:
+    rows = values if isinstance(values, list | tuple) else [values]
+    if any(isinstance(row, np.ma.MaskedArray) for row in rows):
+        masked = np.ma.asarray(values)
+        return np.where(masked.mask, np.nan, masked.data)
+    return np.asarray(values)
+
+
+def track_ids(ids: ArrayLike, count: int) -> list[int]:
+    """A detector's id for each of `count` people, with -1 for NaN and for what no 64-bit integer holds."""
+    given = numbers(ids, "ids", None)
+    if given.shape != (count,):
+        raise InputError(f"ids has shape {given.shape}; expected {(count,)}")
+    return [int(each) if 0 <= each < 2**63 else -1 for each in given.tolist()]
 
 
 def is_short(values: np.ndarray, limit: float) -> bool:
