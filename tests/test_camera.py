@@ -4,10 +4,12 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from helpers import DATA
 from hypothesis import given
 from hypothesis import strategies as st
 
 from graformer_deploy import Camera, InputError
+from graformer_deploy.pose.calibration import read_calibration
 from graformer_deploy.pose.lens import Lens, undistort
 from graformer_deploy.pose.operations import ArrayOperations
 
@@ -57,6 +59,33 @@ OPENCV_JSON = {
     "distCoeffs": {"type_id": "opencv-matrix", "rows": 1, "cols": 5, "dt": "d", "data": WIDE},
 }
 PLAIN_JSON = {"mtx": MATRIX, "dist": [WIDE], "resolution": {"width": 1920, "height": 1080}}
+OPENCV_XML = """<?xml version="1.0"?>
+<opencv_storage>
+<image_width>1920</image_width><image_height>1080</image_height>
+<camera_matrix type_id="opencv-matrix"><rows>3</rows><cols>3</cols><dt>d</dt><data>
+  9.0e+02 0. 1010. 0. 910. 500. 0. 0. 1.</data></camera_matrix>
+<distortion_coefficients type_id="opencv-matrix"><rows>5</rows><cols>1</cols><dt>d</dt><data>
+  -0.28 0.08 0.002 -0.001 -0.009</data></distortion_coefficients>
+</opencv_storage>
+"""
+ANIPOSE = f"""[cam_0]
+name = "left"
+size = [ 1920, 1080,]
+matrix = {MATRIX}
+distortions = {WIDE}
+rotation = [ 0.1, 0.2, 0.3,]
+translation = [ 10.0, 20.0, 3000.0,]
+"""
+KALIBR = """cam0:
+  camera_model: pinhole
+  intrinsics: [900, 910, 1010, 500]
+  distortion_model: radtan
+  distortion_coeffs: [-0.28, 0.08, 0.002, -0.001]
+  resolution: [1920, 1080]
+"""
+REALSENSE = {"width": 1920, "height": 1080, "fx": 900, "fy": 910, "ppx": 1010, "ppy": 500, "coeffs": WIDE}
+REALSENSE["model"] = "distortion.inverse_brown_conrady"
+OPEN3D = {"width": 1920, "height": 1080, "intrinsic_matrix": [900, 0, 0, 0, 910, 0, 1010, 500, 1]}
 
 
 def load(tmp_path, content):
@@ -72,6 +101,41 @@ def load(tmp_path, content):
 )
 def test_calibration_files(tmp_path, content):
     assert load(tmp_path, content) == CAMERA
+
+
+@pytest.mark.parametrize(
+    ("content", "distortion"),
+    [
+        (OPENCV_XML, WIDE),
+        (ANIPOSE + "[metadata]\nerror = 0.3", WIDE),
+        (ANIPOSE.replace(", -0.009", "") + "fisheye = false", WIDE[:4]),
+        (KALIBR, WIDE[:4]),
+        (REALSENSE, WIDE),
+        (OPEN3D, None),
+        ({"class_name": "PinholeCameraParameters", "extrinsic": np.eye(4).ravel().tolist(), "intrinsic": OPEN3D}, None),
+        ({"size": [1920, 1080], "intrinsics": {"fx": 900, "fy": 910, "cx": 1010, "cy": 500}, "dist": WIDE}, WIDE),
+    ],
+    ids=["xml", "anipose", "pose2sim", "kalibr", "realsense", "open3d", "open3d's parameters", "nested"],
+)
+def test_other_tools_calibrations(tmp_path, content, distortion):
+    assert load(tmp_path, content) == replace(CAMERA, distortion=distortion)
+
+
+@pytest.mark.parametrize("name", ["kalibr.yaml", "open3d.json", "realsense.json", "toml.toml", "xml.xml"])
+def test_one_camera_as_five_tools_save_it(name):
+    camera = Camera.load(DATA / "cases" / f"camera_{name}")
+    assert camera.lens_numbers().tolist() == [1145, 1145, 500, 500, *[0] * 8]
+    assert (camera.image_size.tolist(), camera.world_to_camera) == ([1000, 1000], None)
+
+
+def test_of_several_cameras_the_user_picks_one(tmp_path):
+    second = ANIPOSE.replace("cam_0", "cam_1").replace("left", "right").replace("900.0", "905.0")
+    with pytest.raises(InputError, match="'cam_0', 'cam_1'; pick one with --camera-name"):
+        load(tmp_path, ANIPOSE + second)
+    for name, focal_px in (("cam_0", 900), ("cam_1", 905), ("right", 905)):
+        assert read_calibration(tmp_path / "camera", name).matrix[0, 0] == focal_px
+    with pytest.raises(InputError, match="pick one"):
+        read_calibration(tmp_path / "camera", "cam_2")
 
 
 def test_opencvs_json_may_hold_comments(tmp_path):
@@ -95,7 +159,13 @@ def test_a_place_in_the_world_from_solvepnp(tmp_path):
         ("width: 3", "no camera_matrix"),
         ("a: 1\nb: [1, 2", "line 2"),
         ("[" * 2000, "cannot be parsed"),
-        ("<?xml version='1.0'?><opencv_storage/>", "XML"),
+        ("<?xml version='1.0'?><opencv_storage>", "cannot be parsed"),
+        (ANIPOSE.replace("]]", "]"), "cannot be parsed"),
+        (ANIPOSE + "fisheye = true", "fisheye"),
+        (KALIBR.replace("pinhole", "omni"), "omni"),
+        (REALSENSE | {"model": "kannala_brandt4"}, "kannalabrandt4"),
+        ((DATA / "cases" / "decimal_comma_lens.yaml").read_text(), "8 numbers for 1 x 5"),
+        (ROS_TOPIC.replace("-0.28, 0.08, 0.002, -0.001, -0.009", "-0,28, 0,08, 0, 0, -0,009"), "not a comma"),
         ("PK\x03\x04", "npz"),
         ("#" * 2**21, "too large"),
         (ROS_YAML.replace("plumb_bob", "equidistant"), "equidistant"),

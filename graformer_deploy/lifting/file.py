@@ -16,7 +16,6 @@ from graformer_deploy.lifter import Lifter
 from graformer_deploy.lifting.checks import advice_on_scores, check_axes, check_image_size, check_lifted
 from graformer_deploy.lifting.interpret import choose_layout, with_seen_sides
 from graformer_deploy.motion.options import MotionOptions
-from graformer_deploy.motion.swaps import unswap_people
 from graformer_deploy.motion.tracks import link_people
 from graformer_deploy.pose.frontend import present_points
 from graformer_deploy.pose.geometry import MAX_MISFIT
@@ -49,8 +48,6 @@ def lift_file(
             check_image_size(settled, lifter, hints.min_score)
     people = settled.people
     track = link_people(people, present_points(settled.points, people.scores, hints.min_score))
-    if options.smooth:
-        people = unswap_people(people, track, hints.min_score)
     lifts = lifter.lift_people(people, hints.min_score, max_misfit)
     with reading(path):
         check_lifted(settled, lifts, lifter.frontend, hints.min_score)
