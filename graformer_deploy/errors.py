@@ -1,6 +1,9 @@
 """The errors a user can meet. Each message names what was received, what was expected and what to do."""
 
 import importlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
 from types import ModuleType
 
 
@@ -28,6 +31,26 @@ def first_line(error: BaseException) -> str:
     """Another library's error, cut to fit inside one of our messages."""
     lines = str(error).strip().splitlines()
     return lines[0][:200] if lines else type(error).__name__
+
+
+@contextmanager
+def naming(path: Path) -> Iterator[None]:
+    """Our errors about a file's content leave with its name. Any other error is a bug, and leaves as it is."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(str(error) if str(path) in str(error) else f"{path}: {error}") from None
+
+
+@contextmanager
+def parsing(problem: str, *errors: type[Exception]) -> Iterator[None]:
+    """Around a call of a library's parser, and nothing more: these errors of its own are the input's fault."""
+    try:
+        yield
+    except InputError:
+        raise
+    except errors as error:
+        raise InputError(f"{problem}: {first_line(error)}") from None
 
 
 def require(module: str, remedy: str) -> ModuleType:

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from bvh_files import RIGS, bvh_text, exercises
+from helpers import DATA
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -125,3 +126,9 @@ def test_a_mapped_hand_takes_its_side_from_its_wrist(tmp_path):
 def test_damaged_files(damage, cause, tmp_path):
     with pytest.raises(InputError, match=cause):
         read(tmp_path, damage(bvh_text([{}] * 3)), BODY16)
+
+
+def test_a_rig_whose_head_is_its_necks_last_bone():
+    positions = read_bvh(DATA / "cases" / "bvh_no_head.bvh", BODY16).positions_m
+    truth = np.load(DATA / "cases" / "bvh_no_head.truth.npz")["world_m"]
+    assert np.linalg.norm(positions - truth, axis=2).mean(axis=0).max() < 0.05

@@ -91,7 +91,8 @@ class Rig:
 
     def _along_the_back(self, share: float) -> np.ndarray | None:
         """A point on the line from the pelvis through the back and the neck to the top of the head."""
-        pelvis, shoulders, head = self.between("hip"), self.between("shoulder"), self.node("head")
+        pelvis, shoulders = self.between("hip"), self.between("shoulder")
+        head = self.node("head") or self.node("neck")  # on some rigs the neck's last bone is the head
         if pelvis is None or shoulders is None or head is None:
             return None
         to_the_legs = self._path_to(self.node("left_hip") or 0)

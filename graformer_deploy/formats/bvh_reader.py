@@ -9,10 +9,9 @@ from typing import Annotated, Literal
 import msgspec
 import numpy as np
 
-from graformer_deploy.errors import InputError
+from graformer_deploy.errors import InputError, naming, parsing
 from graformer_deploy.formats.arrays import check_size
 from graformer_deploy.formats.bvh_joints import END, Rig, side_and_part
-from graformer_deploy.formats.readers import reading
 from graformer_deploy.pose.people import People, join
 from graformer_deploy.pose.skeleton import Skeleton
 from graformer_deploy.pose.synthetic.rotations import turn
@@ -55,7 +54,7 @@ def read_bvh(path: Path, skeleton: Skeleton) -> People:
     clips = []
     for file in _bvh_files(path):
         check_size(file, file.stat().st_size)
-        with reading(file):
+        with naming(file), np.errstate(all="ignore"):
             clips.append(_motion_of(_read_rig(file, settings), skeleton, settings))
     return join(path.name, clips)
 
@@ -82,7 +81,8 @@ def _read_rig(file: Path, settings: Settings) -> Rig:
         tidy = Path(folder, "tidy.bvh")  # the library takes only a path
         tidy.write_text(_tidied(file.read_text(encoding="utf-8-sig", errors="replace")), errors="replace")
         try:
-            capture.load(str(tidy))
+            with parsing("it is not valid BVH", ValueError, IndexError, TypeError, UnboundLocalError):
+                capture.load(str(tidy))
         except KeyError:
             raise InputError("each joint needs three rotation channels, after its three positions if any") from None
     data = capture.data
@@ -121,8 +121,9 @@ def _tidied(text: str) -> str:
     rows = [row for row in text[found.end() :].splitlines() if row.strip()]
     if len(rows) != int(found[1]) or not rows:
         raise InputError(f"it declares {found[1]} frames and holds {len(rows)}")
-    frame_s = float(found[2])
-    kept = rows[:: max(1, math.ceil(0.99 / (frame_s * _MAX_FPS)))] if frame_s > 0 else rows
+    with parsing("its Frame Time is no number", ValueError):
+        frame_s = float(found[2])
+    kept = rows[:: max(1, math.ceil(0.99 / (frame_s * _MAX_FPS)))] if frame_s > 1e-9 else rows
     for row in (*kept, rows[-1]):
         if len(row.split()) != sum(channels):
             raise InputError(f"frame {rows.index(row) + 1} has {len(row.split())} values for {sum(channels)} channels")
@@ -140,8 +141,8 @@ def _motion_of(rig: Rig, skeleton: Skeleton, settings: Settings) -> People:
     found = [place for place in places.values() if place is not None]
     if lost := [joint for joint, place in places.items() if place is None]:
         raise InputError(
-            f"none of its joints is known as {', '.join(lost)}; "
-            f'map each under [joints] in a {SETTINGS_FILE} in its folder, as {lost[0]} = "{rig.names[0]}"'
+            f"none of its joints is known as {', '.join(lost)}; map each under [joints] in a {SETTINGS_FILE} in its "
+            f'folder, as {lost[0]} = "NAME", with the name of the joint at that place: {", ".join(rig.names)[:400]}'
         )
     unit_m = settings.metres_per_unit or _guess_unit_m(rig)
     up = settings.up or _guess_up(rig, unit_m)
