@@ -24,7 +24,6 @@ from graformer_deploy.formats.lifted import Lifted
 from graformer_deploy.formats.writers import write_lifted
 from graformer_deploy.lifting.file import lift_file
 from graformer_deploy.motion.options import MotionOptions
-from graformer_deploy.motion.swaps import unswap_people
 from graformer_deploy.motion.tracks import link_people
 from graformer_deploy.pose.frames import Frames
 from graformer_deploy.pose.frontend import present_points
@@ -212,7 +211,6 @@ def stage_costs(lifter: Lifter, people: People, directory: Path) -> dict[str, st
     lifted = Lifted(people, track, BODY16, poses, roots, seen)
     return {
         "tracks": cost(lambda: link_people(people, present)),
-        "swaps": cost(lambda: unswap_people(people, track)),
         "smoothing": cost(lambda: lifted.refined(MotionOptions(smooth=True))),
         "upright and angles": cost(lambda: lifted.refined(MotionOptions(upright=True, angles=True))),
         "JSON": cost(lambda: write_lifted(lifted, directory / "x.json")),

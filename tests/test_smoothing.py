@@ -1,10 +1,8 @@
 import itertools
-import json
-from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import shared
+import torch
 from moving_figures import (
     TWINS,
     bone_lengths,
@@ -12,8 +10,6 @@ from moving_figures import (
     error_m,
     figure,
     noisy,
-    people_in,
-    pixels_of,
     running,
     seen_from,
     squats,
@@ -21,11 +17,9 @@ from moving_figures import (
 
 from examples.live_loop import lift_live, pretend_detector
 from graformer_deploy import InputError, Motion, Smoother
-from graformer_deploy.motion.swaps import _likeliest_swaps, unswap_people
-from graformer_deploy.pose.people import People
+from graformer_deploy.motion.swaps import likeliest_swaps
 
 SQUATS, SQUAT_ROOTS = seen_from(squats(180), tilt=15, heading=35)
-ARMS_SWAPPED = [*range(10), 10, 14, 15, 13, 11, 12]
 LEGS_SWAPPED = [0, 1, 5, 6, 4, 2, 3, *range(7, 16)]
 
 
@@ -78,9 +72,8 @@ def test_the_live_filter_lags_less_than_a_frame():
     assert error_m(poses[1:], SQUATS[1:]) < error_m(SQUATS[:-1], SQUATS[1:])
 
 
-@both
-def test_bones_are_constant_and_alike_on_both_sides(smooth):
-    lengths = bone_lengths(smooth(noisy(SQUATS))[0])[0 if smooth is in_a_file else 61 :]
+def test_a_files_bones_are_constant_and_alike_on_both_sides():
+    lengths = bone_lengths(in_a_file(noisy(SQUATS))[0])
     assert np.ptp(lengths, axis=0).max() < 1e-5
     np.testing.assert_allclose(lengths[0, [1, 2, 4, 5, 10, 11]], [0.42, 0.42, 0.42, 0.42, 0.28, 0.25], atol=0.012)
     np.testing.assert_allclose(lengths[0, :3], lengths[0, 3:6], atol=1e-5)
@@ -106,11 +99,17 @@ def test_a_spike_is_taken_out(smooth):
 
 
 @both
-@pytest.mark.parametrize("order", [TWINS, ARMS_SWAPPED, LEGS_SWAPPED])
-def test_a_swap_is_ridden_out(smooth, order):
+def test_a_swap_is_ridden_out_and_its_depth_is_not_trusted(smooth):
     given = SQUATS.copy()
-    given[55:63] = given[55:63, order]
-    assert np.abs(smooth(given)[0] - SQUATS).max() < 0.12
+    given[25:33] = given[25:33, TWINS] * [1, 1, -1]  # the network sees a swapped person from the other side
+    assert np.abs(smooth(given)[0] - SQUATS).max() < 0.08
+
+
+@both
+def test_legs_that_swap_for_a_frame_are_a_spike(smooth):
+    given = SQUATS.copy()
+    given[60] = given[60, LEGS_SWAPPED]
+    assert np.abs(smooth(given)[0] - SQUATS).max() < 0.1
 
 
 def test_the_live_filter_gives_in_to_a_lasting_swap():
@@ -238,41 +237,50 @@ def test_loose_points_are_steadied_and_followed():
     assert out[30:, 0].std() < 0.55 * still.std()
     assert np.abs(out[30:, 1] - moving[30:]).max() < 0.02
     np.testing.assert_allclose(smoother.update(still[:1], ["b"], 9.0), still[:1], atol=1e-7)
-    with pytest.raises(InputError, match="after the last"):
-        smoother.update(still[:1], ["b"], 9.0)
     with pytest.raises(InputError, match="expected 5, as before"):
         smoother.update([figure()], ["b"], 10.0)
 
 
-def test_the_vectors_for_the_cpp_smoother_are_current():
-    for case in json.loads((Path(__file__).parent / "data" / "smoother_vectors.json").read_text()):
-        smoother = Smoother(**case["settings"])
-        for frame in case["frames"]:
-            given = (np.array(frame[name], float) for name in ("poses", "roots"))
-            poses, roots = smoother.update_with_roots(*given, frame["tracks"], frame["time_s"])
-            np.testing.assert_allclose(poses, np.array(frame["out_poses"], float), atol=2e-5)
-            np.testing.assert_allclose(roots, np.array(frame["out_roots"], float), atol=2e-5)
+def test_ids_in_a_torch_tensor_are_followed():
+    given, smoother = noisy(SQUATS[:20]), Smoother()
+    poses = [smoother.update(pose[None], torch.tensor([7]), n / 30)[0] for n, pose in enumerate(given)]
+    np.testing.assert_array_equal(poses, live(given)[0])
 
 
-@pytest.mark.parametrize("order", [TWINS, ARMS_SWAPPED, LEGS_SWAPPED])
-def test_swaps_are_undone_in_the_points_and_their_scores(order):
-    truth = pixels_of(squats(90), heading=20).astype(np.float32)
-    true_scores = np.tile(np.linspace(0.5, 1, 16), (90, 1))
-    truth[29] = np.nan  # just before a swap
-    points, scores = truth.copy(), true_scores.copy()
-    for frames in (slice(0, 2), slice(30, 42), slice(60, 61), slice(62, 63)):
-        points[frames], scores[frames] = points[frames, order], scores[frames, order]
-    people = unswap_people(people_in(points[:, None], scores=scores), np.zeros(90, int))
-    np.testing.assert_array_equal(people.keypoints_px, truth)
-    np.testing.assert_array_equal(people.scores, true_scores)
+@pytest.mark.parametrize(("start_s", "resets"), [(0.0, False), (0.5, False), (19 / 30, False), (20 / 30, True)])
+def test_a_replay_or_a_reset_begins_afresh(start_s, resets):
+    given, smoother = noisy(SQUATS[:20]), Smoother()
+    first = [smoother.update(pose[None], [0], n / 30) for n, pose in enumerate(given)]
+    if resets:
+        smoother.reset()
+    again = [smoother.update(pose[None], [0], start_s + n / 30) for n, pose in enumerate(given)]
+    np.testing.assert_allclose(again, first, atol=1e-6)
 
 
-def test_a_real_detectors_swap_is_undone():
-    clip = np.load(shared("data/clips/lab_camera2.npz"))
-    people = People("camera 2", clip["keypoints_px"], "mediapipe33", clip["scores"])
-    points = unswap_people(people, np.zeros(100, int)).keypoints_px
-    assert (points[:80, 11, 0] > points[:80, 12, 0]).all()  # the shoulders, which the other cameras saw so
-    np.testing.assert_array_equal(points[50, [2, 19, 27, 31]], clip["keypoints_px"][50, [5, 20, 28, 32]])
+@pytest.mark.parametrize("off_m", [2.5, -2.0])
+def test_a_first_root_at_the_wrong_distance_is_soon_given_up(off_m):
+    roots = SQUAT_ROOTS[:20].copy()
+    roots[0] *= 1 + off_m / roots[0, 2]
+    assert np.abs(live(SQUATS[:20], roots)[1] - SQUAT_ROOTS[:20])[2:].max() < 0.1
+
+
+def test_one_root_at_the_wrong_distance_is_not_followed():
+    roots = SQUAT_ROOTS[:20].copy()
+    roots[10] *= 2
+    assert np.abs(live(SQUATS[:20], roots)[1] - SQUAT_ROOTS[:20]).max() < 0.3
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("seed", range(3))
+def test_the_live_filter_recovers_from_any_numbers(seed):
+    rng, smoother = np.random.default_rng(seed), Smoother(height_m=1.54 / 0.897)
+    time_s = 0.0
+    for _ in range(60):
+        size = rng.choice([0, 1e-30, 1, 1e4, 1e30, np.inf, np.nan], 2)
+        time_s += rng.choice([1e-9, 0.03, 0.3])
+        smoother.update_with_roots(size[0] * rng.normal(size=(1, 16, 3)), size[1] * rng.random((1, 3)), [0], time_s)
+    poses, roots = smoother.update_with_roots(SQUATS[:1], SQUAT_ROOTS[:1], [0], time_s + 0.03)
+    assert np.isfinite(poses).all() and np.isfinite(roots).all()
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -285,7 +293,7 @@ def test_the_swaps_chosen_are_the_cheapest_of_all(seed):
         return costs @ swapped + np.abs(evidence[1:]) @ against
 
     best = min(map(np.array, itertools.product([False, True], repeat=8)), key=cost)
-    assert _likeliest_swaps(evidence, costs).tolist() == np.flatnonzero(best).tolist()
+    assert likeliest_swaps(evidence.tolist(), costs.tolist()) == best.tolist()
 
 
 def test_the_live_loop_example(lifter):

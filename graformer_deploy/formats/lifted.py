@@ -58,12 +58,12 @@ class Lifted:
         return motion
 
     def refined(self, options: MotionOptions) -> "Lifted":
-        """Smoothed, upright and with angles, as asked. Smoothing expects `unswap_people` to have run before lifting."""
+        """Smoothed, upright and with angles, as asked."""
         if not (options.smooth or options.upright or options.angles):
             return self
         motion, angles_deg = self.motion(), {}
         if options.smooth:
-            motion = motion.smoothed(options.height_m, undo_swaps=False)
+            motion = motion.smoothed(options.height_m)
         if options.upright:
             motion = motion.upright(self.people.camera)
         if options.angles:

@@ -6,7 +6,8 @@ import numpy as np
 
 from graformer_deploy.errors import InputError
 from graformer_deploy.motion.vectors import norm
-from graformer_deploy.pose.skeleton import Skeleton, parse_skeleton, skeleton_with
+from graformer_deploy.pose.operations import Array, Operations
+from graformer_deploy.pose.skeleton import SKELETONS, Skeleton, parse_skeleton
 
 # Drillis and Contini's proportions put the ankle at 3.9% of a person's height and the eyes at 93.6%.
 ANKLE_SHARE = 0.039
@@ -64,6 +65,14 @@ def _height_weights(skeleton: Skeleton) -> np.ndarray:
     return np.array([shares.get(part, 0.0) / _ANKLE_TO_HEAD_SHARE for part in parts], np.float32)
 
 
+def height_of(pose: tuple[Array, ...], skeleton: Skeleton, xp: Operations) -> Array:
+    """`Bones.height_m` in the operations that can be traced, from x, y and z per joint."""
+    parent_of = dict(skeleton.bones)
+    parents = [parent_of.get(joint, 0) for joint in range(skeleton.joints)]
+    x, y, z = (axis - xp.take(axis, parents) for axis in pose)
+    return xp.total(xp.per_joint(_height_weights(skeleton).tolist()) * xp.sqrt(x * x + y * y + z * z))
+
+
 def check_height(height_m: float | None, skeleton: Skeleton | None = None) -> None:
     if height_m is None:
         return
@@ -76,7 +85,7 @@ def check_height(height_m: float | None, skeleton: Skeleton | None = None) -> No
 def choose_skeleton(skeleton: Skeleton | str, joints: int) -> Skeleton | None:
     """The one that is given or named; for `auto`, the built-in one with this many joints, if there is one."""
     if skeleton == "auto":
-        return skeleton_with(joints)
+        return next((built_in for built_in in SKELETONS.values() if built_in.joints == joints), None)
     chosen = parse_skeleton(skeleton) if isinstance(skeleton, str) else skeleton
     if chosen.joints != joints:
         raise InputError(f"the poses have {joints} joints; a {chosen.name} skeleton has {chosen.joints}")

@@ -5,7 +5,7 @@ import numpy as np
 from graformer_deploy.motion.bones import Bones, bones_of
 from graformer_deploy.motion.feet import ankles_of, stillness
 from graformer_deploy.motion.runs import Runs, in_blocks, interpolate, rows_in_order
-from graformer_deploy.motion.swaps import find_swaps, unswap
+from graformer_deploy.motion.swaps import find_swaps
 from graformer_deploy.motion.vectors import norm
 from graformer_deploy.motion.windows import Window, bridge, limited, running_median
 from graformer_deploy.pose.skeleton import Skeleton
@@ -45,10 +45,8 @@ def smooth_tracks(
         return poses, roots
     runs = Runs.of(keys[rows], time_s[rows])
     ordered, known = poses[rows], seen[rows]
-    if undo_swaps:
-        sources = find_swaps(ordered[..., :2], np.ones_like(known), runs, skeleton.joint_names)
-        ordered = unswap(ordered, sources)
-        known &= sources == np.arange(skeleton.joints)  # the network gave a swapped joint the wrong depth
+    swapped = find_swaps(ordered, runs, skeleton) if undo_swaps else np.zeros(len(rows), bool)
+    ordered[swapped], known[swapped] = ordered[swapped][:, skeleton.mirror], known[swapped][:, skeleton.mirror]
     raw, known = _time_last(ordered), _time_last(known)
     radius = _radius(raw)
     if roots is not None:
@@ -58,6 +56,8 @@ def smooth_tracks(
         leaps = norm(np.diff(ray)) * distance[1:] > _MAX_LEAP * radius[1:]
         runs = Runs(runs.time_s, runs.starts | np.append(False, leaps))
 
+    # The network gives a swapped person the wrong depth.
+    bridge(raw[2:], np.broadcast_to(~swapped, known.shape), runs, np.inf)
     bridge(raw, known, runs, _MAX_HIDDEN_S)
     steady = in_blocks(_steady, runs, raw, radius)
     bones = bones_of(skeleton)

@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from graformer_deploy.pose.operations import Array, Operations
+
 _TINY = 1e-12
 
 
@@ -41,3 +43,8 @@ def angle_between(a: np.ndarray, b: np.ndarray) -> np.ndarray:
 def ramp(values: np.ndarray, low: float, high: float) -> np.ndarray:
     """0 up to `low`, rising to 1 at `high`."""
     return ((values - low) / (high - low)).clip(0, 1)
+
+
+def clip(values: Array, limit: Array, xp: Operations) -> Array:
+    """The values, kept within `limit` of zero, in the operations that can be traced."""
+    return xp.where(values > limit, limit, xp.where(values < 0 - limit, 0 - limit, values))
