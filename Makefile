@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint server
+.PHONY: demo test test-device test-windows lint server
 
 demo: .venv/installed-demo
 	$(BIN)/gfdeploy compile --precision fp16
@@ -10,6 +10,16 @@ demo: .venv/installed-demo
 # NVIDIA's model server is published only for Linux.
 test: .venv/installed-dev $(if $(filter Linux,$(shell uname -s)),server)
 	$(BIN)/pytest -n auto --maxprocesses 4
+
+# gfdeploy-runtime, installed as a user would in an environment of its own.
+test-device: .venv/installed-dev
+	$(PYTHON) -m venv --clear .venv/device
+	.venv/device/bin/pip install --quiet ./gfdeploy-runtime
+	$(BIN)/pytest -m device
+
+# Python and C++ for Windows, under Wine. It needs micromamba, and the Wine and MinGW packages that .ci/run installs.
+test-windows: .venv/installed-dev .venv/windows/installed
+	$(BIN)/pytest -m wine
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
@@ -22,6 +32,14 @@ server: .venv/server
 # Only the wheel's binaries are used, and its dependencies would take NumPy back to version 1.
 .venv/server: | .venv/installed-dev
 	$(BIN)/pip install --quiet --no-deps --target $@ nvidia-pytriton==0.7.0
+
+# Python goes a level down, where it does not find .venv/pyvenv.cfg.
+.venv/windows/installed: gfdeploy-runtime/pyproject.toml | .venv/installed-dev
+	rm -rf $(@D)
+	micromamba create --quiet --yes --prefix $(abspath $(@D))/python --platform win-64 --channel conda-forge python=3.11
+	$(BIN)/pip install --quiet --platform win_amd64 --python-version 3.11 --only-binary :all: \
+		--target $(@D)/python/Lib/site-packages ./gfdeploy-runtime
+	touch $@
 
 EXTRAS_demo := rtx,fused
 EXTRAS_dev := rtx,fused,dev

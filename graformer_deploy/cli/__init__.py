@@ -59,8 +59,9 @@ def main(arguments: list[str] | None = None) -> None:
     except OSError as error:
         print(f"error: {error.strerror or error}{f': {error.filename}' if error.filename else ''}", file=sys.stderr)
         sys.exit(2)
-    except ModuleNotFoundError as error:  # after `pip install --no-deps`
-        print(f"error: this needs {error.name}, which is not installed", file=sys.stderr)
+    except ModuleNotFoundError as error:
+        package = str(error.name).partition(".")[0]
+        print(f"error: this needs {package}, which gfdeploy has and gfdeploy-runtime leaves out", file=sys.stderr)
         sys.exit(2)
     except MemoryError:
         print("error: out of memory; use a smaller file or batch", file=sys.stderr)
