@@ -34,7 +34,7 @@ from graformer_deploy.model.load import load_model
 from graformer_deploy.model.options import ImportOptions
 from graformer_deploy.pose.frontend import Frontend
 from graformer_deploy.pose.metrics import root_relative
-from graformer_deploy.pose.synthetic.kinds import Sample, sample_kinds
+from graformer_deploy.pose.synthetic.kinds import sample_kinds
 from graformer_deploy.runtime.backends import AUTO_ORDER, GRAPHS, TARGETS
 from graformer_deploy.system.builtin import DEFAULT_BUNDLE, model_path
 from graformer_deploy.system.files import printable
@@ -132,10 +132,8 @@ def build(model: str | Path, options: Options, progress: Callable[[str], object]
     frontend = Frontend.of(network.skeleton, checkpoint.normalisation)
     layout = _lift_layout(frontend, options)
 
-    def reference(sample: Sample) -> Reference:
-        return Reference(sample, root_relative(network.run(sample.inputs)))
-
-    probes = reference(sample_kinds(frontend, _PROBES))
+    people = sample_kinds(frontend, _PROBES)
+    probes = Reference(people, root_relative(network.run(people.inputs)))
     if not np.isfinite(probes.poses).all():
         raise InputError(f"{model} gives NaN or infinity on ordinary poses; its weights are unusable")
     job = Job(
@@ -159,9 +157,9 @@ def build(model: str | Path, options: Options, progress: Callable[[str], object]
     if options.precision == "int8":
         progress("searching for an INT8 plan")
         plans = _int8_plans(job, options)
-        held_out = reference(plans.held_out)
+        held_out = Reference(plans.held_out, plans.held_out_poses)
         if plans.fixed:
-            job.int8 = plans.fixed.int8
+            job.int8, job.int8_tensorrt = plans.fixed.int8, plans.fixed.for_tensorrt
             manifest = msgspec.structs.replace(manifest, int8=plans.fixed.plan)
         if plans.run_time:
             job.int8_fused_cpu = plans.run_time.int8

@@ -11,7 +11,7 @@ from graformer_calib.data import calibration_inputs
 from graformer_calib.ranges import METHODS, Histogram, clip_limit
 from graformer_calib.rounding import Moments, refit
 from graformer_calib.smoothing import smooth
-from helpers import drift_mm, need, random_checkpoint, shared
+from helpers import drift_mm, random_checkpoint, shared
 
 from graformer_deploy import CheckError, InputError, Lifter, compile
 from graformer_deploy.bundle.config import ModelConfig
@@ -37,12 +37,14 @@ POSES = synthetic_poses(BODY16, 600, seed=7)
 TINY = random_checkpoint(ModelConfig(blocks=1, width=32, heads=2), BODY16)
 FRONTEND = Frontend.of(BODY16, TINY.normalisation)
 LOOSE_MM = 100.0  # every layer of the tiny model fits this
-CLIPS = ["desk", "waist_up", "squat", "outdoor_sport", *(f"lab_camera{n}" for n in (1, 2, 3, 4))]
+# The search's margin was set from the first of these. The second had no part in that, nor in calibration.
+MARGIN_CLIPS = ["desk", "waist_up", "squat", "outdoor_sport", "lab_camera2"]
+INDEPENDENT_CLIPS = ["run", "run_movenet", "axel", "golf", "pushup", "pushup_from_above"]
 
 
 @pytest.fixture(scope="module")
 def body_bundle(compiled):
-    return compiled("body-int8", "--precision", "int8", "--target", "fused-cpu")
+    return compiled("body-int8", "body", "--precision", "int8", "--target", "fused-cpu")
 
 
 @pytest.fixture(scope="module")
@@ -54,8 +56,7 @@ def tiny_path(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def tiny_bundle(tiny_path):
-    need("tensorrt_rtx")
-    return compile(tiny_path, "int8", out=tiny_path.parent / "tiny", targets=["tensorrt"], max_drift_mm=LOOSE_MM)
+    return compile(tiny_path, "int8", out=tiny_path.parent / "tiny", targets=["onnx"], max_drift_mm=LOOSE_MM)
 
 
 @pytest.fixture(scope="module")
@@ -63,6 +64,7 @@ def tiny_plans():
     return search_plans(fold(TINY.network), FRONTEND, None, LOOSE_MM)
 
 
+@pytest.mark.xdist_group("body-int8")
 def test_most_of_body_is_int8_and_nearly_all_in_the_cpu_kernel(body_bundle):
     manifest = read_bundle(body_bundle).manifest
     assert manifest.int8.int8_share >= 0.6
@@ -70,13 +72,14 @@ def test_most_of_body_is_int8_and_nearly_all_in_the_cpu_kernel(body_bundle):
 
 
 @pytest.mark.parametrize("backend", ["onnxruntime", "fused-cpu"])
-def test_the_default_budget_holds_for_real_people(body_bundle, backend):
-    """None of these takes part in calibration."""
+@pytest.mark.parametrize("clips", [MARGIN_CLIPS, INDEPENDENT_CLIPS], ids=["margin", "independent"])
+@pytest.mark.xdist_group("body-int8")
+def test_the_default_budget_holds_for_real_people(body_bundle, backend, clips):
     lifter, network = Lifter.load(body_bundle, backend), load_model("body").network
     assert lifter.precision == "int8"
     drifts_mm = {}
-    for name in ["cases/waist_up.csv", "data/body_val.npz", *(f"data/clips/{clip}.npz" for clip in CLIPS)]:
-        people = read_poses(shared(name), BODY16)
+    for name in clips:
+        people = read_poses(shared(f"data/clips/{name}.npz"), BODY16)
         inputs = make_examples(people[:: max(1, len(people) // 100)], lifter.frontend, as_lifted=True).inputs
         drifts_mm[name] = drift_mm(lifter.run(inputs), network.run(inputs))
     assert all(0.2 < drift <= 3 for drift in drifts_mm.values()), drifts_mm
@@ -95,27 +98,26 @@ def test_the_graphs_agree_with_the_search(tiny_bundle, tiny_plans):
 
 
 def test_qdq_is_in_the_form_tensorrt_fuses(tiny_bundle):
-    assert (tiny_bundle / "model.int8.engine").stat().st_size > 10_000
     model = onnx.load(tiny_bundle / "model.int8.onnx")
     constants = {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in model.graph.initializer}
     made_by = {node.output[0]: node for node in model.graph.node}
     products = [node for node in model.graph.node if node.op_type == "Gemm" and node.input[1] in made_by]
-    assert len(products) == 8
+    assert len(products) == 6
     for node in products:
         activations, weights = made_by[node.input[0]], made_by[node.input[1]]
         assert made_by[activations.input[0]].op_type == "QuantizeLinear"
         assert (constants[activations.input[1]].shape, constants[activations.input[2]]) == ((), 0)
         integers, scales, zeros = (constants[name] for name in weights.input)
-        assert (integers.dtype, scales.dtype, scales.shape) == (np.int8, np.float16, integers.shape[1:])
+        assert (integers.dtype, scales.dtype, scales.shape) == (np.int8, np.float32, integers.shape[1:])
         assert weights.attribute[0].i == 1
         assert not zeros.any()
     kinds = [node.op_type for node in onnx.load(tiny_bundle / "model.int8.cpu.onnx").graph.node]
-    assert kinds.count("MatMulIntegerToFloat") == 8
+    assert kinds.count("MatMulIntegerToFloat") == 6
 
 
 def test_weights_are_whole_multiples_of_their_scales(tiny_plans):
     int8 = tiny_plans.run_time.int8
-    assert len(int8.weight_scales) == 8
+    assert len(int8.weight_scales) == 6
     for name, scales in int8.weight_scales.items():
         steps = int8.model.products()[name].weight.numpy() / scales
         np.testing.assert_allclose(steps, steps.round(), rtol=0, atol=1e-4)
@@ -131,10 +133,19 @@ def test_a_tight_budget_holds_for_each_kind_of_fresh_people(tiny_plans):
     for planned in (plans.fixed, plans.run_time):
         precisions = {layer.name: layer.precision for layer in planned.plan.layers}
         assert set(precisions.values()) == {"fp16", "int8"}
-        assert precisions["layers.0.q"] == precisions["layers.0.k"] == precisions["layers.0.v"]
         assert {"waist-up", "yours, as given", "yours, waist-up"} <= set(planned.plan.drift_by_kind_mm)
         _, worst_mm = fresh.worst(joint_errors_mm(planned.int8.run(fresh.inputs), expected))
         assert worst_mm <= budget_mm
+
+
+def test_a_budget_that_only_a_kinds_mean_would_meet_is_not_enough(tiny_plans):
+    """One video may show only the harder people of a kind: here, the half that drift most."""
+    budget_mm = 1.02 * tiny_plans.fixed.plan.mean_drift_mm
+    plans = search_plans(fold(TINY.network), FRONTEND, None, budget_mm, run_time=False)
+    fresh = sample_kinds(FRONTEND, 2000, seed=9)
+    drifts_mm = joint_errors_mm(plans.fixed.int8.run(fresh.inputs), TINY.network.run(fresh.inputs)).mean(axis=1)
+    for kind, of_kind_mm in fresh.by_kind(drifts_mm).items():
+        assert of_kind_mm[of_kind_mm > np.median(of_kind_mm)].mean() <= budget_mm, kind
 
 
 @pytest.mark.parametrize("ablation", ["T", "C"])

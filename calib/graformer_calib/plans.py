@@ -1,11 +1,14 @@
-"""A bundle's two INT8 plans: one with fixed ranges for the graphs, one with run-time scales for the CPU kernel."""
+"""A bundle's two INT8 plans: static quantisation for the graphs, and dynamic quantisation for the CPU kernel."""
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from graformer_calib.data import Calibration, calibration_inputs
+from graformer_calib.launches import worth_launching
 from graformer_calib.ranges import METHODS, fixed_scales
 from graformer_calib.rounding import quantise_all
-from graformer_calib.search import Choice, Judge, choose
+from graformer_calib.search import Choice, Judge, choose, with_only
 from graformer_calib.smoothing import smooth
 from graformer_deploy.bundle.int8_plan import RUN_TIME, Int8Plan, LayerPlan
 from graformer_deploy.errors import CheckError, InputError
@@ -26,6 +29,8 @@ class Planned:
 
     int8: Int8Model
     plan: Int8Plan
+    for_tensorrt: Int8Model | None
+    """Of a static plan: the part that is worth its kernel launches."""
 
 
 @dataclass(frozen=True)
@@ -36,6 +41,8 @@ class Plans:
     run_time: Planned | None
     held_out: Sample
     """The people on whom the plans were judged."""
+    held_out_poses: np.ndarray
+    """The FP32 model's, for those people."""
 
 
 def search_plans(
@@ -85,11 +92,12 @@ def search_plans(
         planned[ranges].plan.warnings.append(
             f"no layer fits {budget_mm:g} mm with run-time scales, so fused-cpu does not run INT8"
         )
-    return Plans(planned.get(ranges), planned.get(RUN_TIME), data.held_out)
+    return Plans(planned.get(ranges), planned.get(RUN_TIME), data.held_out, judge.poses)
 
 
 def _planned(choice: Choice, ranges: str, data: Calibration) -> Planned:
     int8 = choice.int8
+    for_tensorrt = None if ranges == RUN_TIME else with_only(worth_launching(int8), int8, choice.floats)
     layers = [
         LayerPlan(
             name,
@@ -110,5 +118,6 @@ def _planned(choice: Choice, ranges: str, data: Calibration) -> Planned:
         mean_drift_mm=max(choice.drift_by_kind_mm.values()),
         warnings=list(data.warnings),
         drift_by_kind_mm=choice.drift_by_kind_mm,
+        tensorrt_layers=list(for_tensorrt.weight_scales) if for_tensorrt else [],
     )
-    return Planned(int8, plan)
+    return Planned(int8, plan, for_tensorrt)

@@ -10,13 +10,12 @@ from graformer_deploy.export.int8 import LEVELS, Int8Model, Quantiser, before_pr
 from graformer_deploy.model.folded import FoldedGraFormer, Product
 
 _DAMPING = 1e-2  # of the inputs' mean variance
-_LEAST_HALF, _HALF_STEP = 2**-14, 2**-10  # the smallest normal FP16 number, and the gap above 1
+_SMALLEST_SCALE = 2**-14  # a channel of zeros still needs one
 
 
 def as_scale(limit: Tensor) -> Tensor:
-    """The step that reaches this limit, as a normal FP16 number, which is how TensorRT's graph stores it."""
-    step = limit / LEVELS * (1 + _HALF_STEP)  # so that rounding to FP16 cannot bring the limit out of reach
-    return step.clamp(min=_LEAST_HALF).half().float()
+    """The step with which 8 bits reach this limit."""
+    return (limit / LEVELS).clamp(min=_SMALLEST_SCALE)
 
 
 class Moments:

@@ -1,4 +1,4 @@
-"""Which products stay in 16 bits, so that every kind of person drifts less than the budget."""
+"""Which GEMMs stay in 16 bits, so that every kind of person drifts less than the budget."""
 
 import bisect
 import copy
@@ -19,20 +19,19 @@ _ROOM = 0.75
 _RANKING_POSES = 64
 _HALF_POSES = 48  # FP16 is slow on a CPU
 
-Group = tuple[str, ...]
-"""The names of products that are 8-bit together or not at all."""
-
 
 @dataclass(frozen=True)
 class Choice:
     """What a search found."""
 
     int8: Int8Model
+    floats: FoldedGraFormer
+    """The model that it was made from."""
     sensitivity_mm: dict[str, float]
-    """By product: the hardest kind's drift with only that product's group in 8 bits."""
+    """By GEMM: the hardest kind's drift with only that one in 8 bits."""
     drift_by_kind_mm: dict[str, float]
     within_budget: bool
-    """If not, nothing is, and `int8` has only its least harmful group in 8 bits."""
+    """If not, nothing is, and `int8` has only its least harmful GEMM in 8 bits."""
 
 
 class Judge:
@@ -40,7 +39,8 @@ class Judge:
 
     def __init__(self, model: FoldedGraFormer, held_out: Sample) -> None:
         self._inputs = held_out.by_kind(held_out.inputs)
-        self._expected = held_out.by_kind(model.run(held_out.inputs))
+        self.poses = model.run(held_out.inputs)
+        self._expected = held_out.by_kind(self.poses)
         self.kinds = list(self._inputs)
 
     def drifts_mm(self, model: Int8Model | FoldedGraFormer, kind: str, count: int | None = None) -> np.ndarray:
@@ -50,7 +50,7 @@ class Judge:
 
 
 def choose(floats: FoldedGraFormer, all_int8: Int8Model, judge: Judge, budget_mm: float) -> Choice:
-    """Take products of `all_int8` back to those of `floats`, the most harmful first, until the budget holds."""
+    """Take GEMMs of `all_int8` back to those of `floats`, the most harmful first, until the budget holds."""
     first_trial = _Trial(all_int8, judge)
     hardest_first = sorted(judge.kinds, key=first_trial.mean_mm, reverse=True)
     hardest = hardest_first[0]
@@ -58,35 +58,35 @@ def choose(floats: FoldedGraFormer, all_int8: Int8Model, judge: Judge, budget_mm
 
     products = floats.products()
     sensitivity_mm = {
-        group: float(judge.drifts_mm(_with_only(group, all_int8, floats), hardest, _RANKING_POSES).mean())
-        for group in _groups(products)
+        name: float(judge.drifts_mm(with_only([name], all_int8, floats), hardest, _RANKING_POSES).mean())
+        for name in products
     }
 
-    def harm(group: Group) -> float:
+    def harm(name: str) -> float:
         """For each multiplication that it speeds up. Rounding errors are independent, so drifts add as squares."""
-        return sensitivity_mm[group] ** 2 / sum(products[name].weight.numel() for name in group)
+        return sensitivity_mm[name] ** 2 / products[name].weight.numel()
 
-    ranking = sorted(sensitivity_mm, key=harm, reverse=True)
-    trials = {0: first_trial}  # by how many groups are kept in 16 bits
+    ranking = sorted(products, key=harm, reverse=True)
+    trials = {0: first_trial}  # by how many GEMMs are kept in 16 bits
 
     def holds(kept: int) -> bool:
         if kept not in trials:
-            names = [name for group in ranking[kept:] for name in group]
-            trials[kept] = _Trial(_with_only(names, all_int8, floats), judge)
+            trials[kept] = _Trial(with_only(ranking[kept:], all_int8, floats), judge)
         return all(math.hypot(trials[kept].bound_mm(kind), half_mm) <= budget_mm for kind in hardest_first)
 
     fewest_kept = 0 if holds(0) else bisect.bisect_left(range(len(ranking)), True, lo=1, key=holds)
     best = trials[min(fewest_kept, len(ranking) - 1)]
     return Choice(
         best.int8,
-        {name: drift_mm for group, drift_mm in sensitivity_mm.items() for name in group},
+        floats,
+        sensitivity_mm,
         {kind: math.hypot(best.mean_mm(kind), half_mm) for kind in judge.kinds},
         within_budget=fewest_kept < len(ranking),
     )
 
 
 class _Trial:
-    """One choice of products. Each kind is run when it is first asked about, since a failure needs only one."""
+    """One choice of GEMMs. Each kind is run when it is first asked about, since a failure needs only one."""
 
     def __init__(self, int8: Int8Model, judge: Judge) -> None:
         self.int8, self._judge = int8, judge
@@ -106,17 +106,8 @@ class _Trial:
         return self._measured[kind]
 
 
-def _groups(names: Collection[str]) -> list[Group]:
-    """An attention's q, k and v read one rounded input. Every other product stands alone."""
-    groups: dict[str, list[str]] = {}
-    for name in names:
-        layer, _, part = name.rpartition(".")
-        groups.setdefault(layer if part in ("q", "k", "v") else name, []).append(name)
-    return [tuple(group) for group in groups.values()]
-
-
-def _with_only(names: Collection[str], all_int8: Int8Model, floats: FoldedGraFormer) -> Int8Model:
-    """The float model, with these products as they are in `all_int8`."""
+def with_only(names: Collection[str], all_int8: Int8Model, floats: FoldedGraFormer) -> Int8Model:
+    """The float model, with these GEMMs as they are in `all_int8`."""
     model = copy.deepcopy(floats)
     products, rounded = model.products(), all_int8.model.products()
     for name in names:

@@ -1,4 +1,4 @@
-"""Evening out the channels of each product's input, by changing constants that are there anyway.
+"""SmoothQuant: evening out the channels of each product's input, with constants that are there anyway.
 
 One scale serves all the channels, so a wide one costs the narrow ones their precision. Dividing a channel where it
 is made and multiplying the weights that read it leaves the network's function as it was.
@@ -8,7 +8,6 @@ import copy
 from dataclasses import dataclass
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from graformer_deploy.export.int8 import before_products
@@ -67,44 +66,42 @@ def _spans(model: FoldedGraFormer, inputs: np.ndarray) -> dict[Product, _Span]:
 
 
 def _smooth_attention(layer: folded.Attention, spans: dict[Product, _Span], strength: float) -> None:
-    """Attention's shares sum to one, so a shift or a scale of the values passes through it."""
-    reach = _centre(layer.v.bias, [layer.out], spans[layer.out])
-    _even_out(layer.v.weight, layer.v.bias, [layer.out], reach, strength)
-    readers = [layer.q, layer.k, layer.v]
-    reach = _centre(layer.norm.bias, readers, spans[layer.q])
-    _even_out(layer.norm.gain, layer.norm.bias, readers, reach, strength)
+    """Attention weights sum to one, so a shift or a scale of the values passes through them."""
+    value_weight, value_bias = layer.qkv.weight[:, -layer.width :], layer.qkv.bias[-layer.width :]
+    reach = _centre(value_bias, layer.out, spans[layer.out])
+    _even_out(value_weight, value_bias, layer.out, reach, strength)
+    reach = _centre(layer.norm.bias, layer.qkv, spans[layer.qkv])
+    _even_out(layer.norm.gain, layer.norm.bias, layer.qkv, reach, strength)
 
 
 def _smooth_feed_forward(layer: folded.FeedForward, spans: dict[Product, _Span], strength: float) -> None:
     """Neither ReLU nor the adjacency lets a shift through, so nothing is centred."""
-    _even_out(layer.up.weight, layer.up.bias, [layer.down], spans[layer.down].reach, strength)
-    _even_out(layer.norm.gain, layer.norm.bias, [layer.up], spans[layer.up].reach, strength)
+    _even_out(layer.up.weight, layer.up.bias, layer.down, spans[layer.down].reach, strength)
+    _even_out(layer.norm.gain, layer.norm.bias, layer.up, spans[layer.up].reach, strength)
 
 
 def _smooth_graph_layers(layer: folded.GraphLayers, spans: dict[Product, _Span], strength: float) -> None:
     """The first product's channels are the residual stream's, which has no scale to change; its terms have."""
     first, second = layer.first, layer.second
     reach = _even_out_terms(second, spans[second.product].reach, strength)
-    _even_out(first.product.weight, first.product.bias, [second.product], reach, strength)
+    _even_out(first.product.weight, first.product.bias, second.product, reach, strength)
     _even_out_terms(first, spans[first.product].reach, strength)
 
 
-def _centre(bias: Tensor, readers: list[Product], span: _Span) -> Tensor:
-    """Move each channel's middle from the `bias` that makes it to its readers' biases. Returns its new reach."""
+def _centre(bias: Tensor, reader: Product, span: _Span) -> Tensor:
+    """Move each channel's middle from the `bias` that makes it to its reader's bias. Returns its new reach."""
     bias -= span.middle
-    for reader in readers:
-        reader.bias += span.middle @ reader.weight
+    reader.bias += span.middle @ reader.weight
     return span.high - span.middle
 
 
-def _even_out(gain: Tensor, bias: Tensor, readers: list[Product], reach: Tensor, strength: float) -> None:
+def _even_out(gain: Tensor, bias: Tensor, reader: Product, reach: Tensor, strength: float) -> None:
     """Rescale the channels that `gain` and `bias` make, along their last axis, and the weights that read them."""
-    weights = [reader.weight.view(-1, len(bias), reader.weight.shape[1]) for reader in readers]  # (terms, in, out)
-    factors = _factors(reach, torch.cat(weights).norm(dim=(0, 2)), strength)
+    weight = reader.weight.view(-1, len(bias), reader.weight.shape[1])  # (terms, in, out)
+    factors = _factors(reach, weight.norm(dim=(0, 2)), strength)
     gain /= factors
     bias /= factors
-    for weight in weights:
-        weight *= factors[:, None]
+    weight *= factors[:, None]
 
 
 def _even_out_terms(conv: folded.Conv, reach: Tensor, strength: float) -> Tensor:

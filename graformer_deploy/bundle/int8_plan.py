@@ -33,6 +33,8 @@ class Int8Plan(Struct):
     """Of the worst kind of person. In format 1, of all the held-out poses."""
     warnings: list[str]
     drift_by_kind_mm: dict[str, float] = {}
+    tensorrt_layers: list[str] = []
+    """Those of a static plan's INT8 layers that TensorRT runs in INT8. The others would cost it too many launches."""
 
     @property
     def int8_layers(self) -> list[LayerPlan]:

@@ -52,8 +52,7 @@ def simulate(bundle: Bundle, artifact: Artifact, inputs: np.ndarray) -> np.ndarr
     model = fold(network_in(bundle))
     x = model.embed(torch.tensor(inputs))
     with _HalfOperands():
-        for layer in model.layers:
-            x = x + layer(x)
+        x = model.layers(x)
     return model.read_out(x).numpy()
 
 

@@ -30,9 +30,11 @@ class Job:
     only_here: bool = False
     """The bundle is for this machine's cache and a user is waiting, so write only what will run here."""
     int8: Int8Model | None = None
-    """With fixed ranges. None in an INT8 job too, if no layer fits the budget that way."""
+    """With static quantisation. None in an INT8 job too, if no layer fits the budget that way."""
+    int8_tensorrt: Int8Model | None = None
+    """The part of that which TensorRT runs in INT8."""
     int8_fused_cpu: Int8Model | None = None
-    """With ranges found at run time, likewise."""
+    """With dynamic quantisation. It too may be None in an INT8 job."""
     simulators: dict[str, Callable[[np.ndarray], np.ndarray]] = field(default_factory=dict)
     """By file name, from inputs to poses. A writer may add one for an artifact that might not run here."""
     files: dict[str, bytes] = field(default_factory=dict)

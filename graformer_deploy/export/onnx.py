@@ -6,6 +6,7 @@ import warnings
 import onnx
 import onnxsim
 import torch
+from onnx import numpy_helper
 
 from graformer_deploy.bundle.directory import graph_name
 from graformer_deploy.bundle.manifest import INPUT_NAME, OUTPUT_NAME, Artifact, Precision
@@ -53,7 +54,20 @@ def export_graph(module: torch.nn.Module, joints: int) -> onnx.ModelProto:
 
 def network_graph(module: FoldedGraFormer) -> onnx.ModelProto:
     """The folded network's graph, in the module's own precision."""
-    return onnxsim.simplify(export_graph(module, module.joints))[0]
+    model = onnxsim.simplify(export_graph(module, module.joints))[0]
+    _drop_zero_biases(model.graph)
+    return model
+
+
+def _drop_zero_biases(graph: onnx.GraphProto) -> None:
+    """ONNX Runtime would fill a GEMM's whole output with them first."""
+    zeros = {tensor.name for tensor in graph.initializer if not numpy_helper.to_array(tensor).any()}
+    for node in graph.node:
+        if node.op_type == "Gemm" and node.input[-1] in zeros and len(node.input) == 3:
+            del node.input[2]
+    used = {name for node in graph.node for name in node.input}
+    for tensor in [tensor for tensor in graph.initializer if tensor.name not in used]:
+        graph.initializer.remove(tensor)
 
 
 def write(job: Job) -> list[Artifact]:
@@ -71,8 +85,10 @@ def write(job: Job) -> list[Artifact]:
     artifacts = [add(network_graph(job.model), "fp32", "onnxruntime")]
     if job.precision != "fp32":
         artifacts.append(add(network_graph(job.model.in_half()), "fp16", None))
+    if job.int8_tensorrt:
+        qdq = with_qdq(network_graph(job.int8_tensorrt.model.in_half()), job.int8_tensorrt)
+        artifacts.append(add(qdq, "int8", None))
     if job.int8:
-        artifacts.append(add(with_qdq(network_graph(job.int8.model.in_half()), job.int8), "int8", None))
         integer = with_integer_kernels(network_graph(job.int8.model), job.int8)
         artifacts.append(add(integer, "int8", "onnxruntime", CPU_INT8_GRAPH))
     return artifacts

@@ -7,18 +7,21 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
-from graformer_deploy.bundle.directory import Bundle, graph_name
-from graformer_deploy.bundle.manifest import Precision
 from graformer_deploy.runtime.onnxruntime import OnnxRunner
 
-_MOVES = ("Reshape", "Transpose", "Relu")  # exact in any precision
+_MOVES = ("Reshape", "Transpose", "Relu", "Split", "Squeeze", "Concat", "Slice")  # exact in any precision
 
 
-def rounded_results(bundle: Bundle, precision: Precision, inputs: np.ndarray) -> np.ndarray:
-    """The poses from the bundle's graph of this precision, as a GPU would compute it."""
-    model = onnx.shape_inference.infer_shapes(onnx.load_from_string(bundle.files[graph_name(precision)]))
+def rounded_results(graph: bytes, inputs: np.ndarray, threads: int | None) -> np.ndarray:
+    """The poses from a network's graph, as a GPU would compute it."""
+    return OnnxRunner(with_rounding(graph), threads, optimise=False).run(inputs)
+
+
+def with_rounding(graph: bytes) -> bytes:
+    """The graph in FP32, with FP16's rounding written out. An optimiser would remove it, so run it with none."""
+    model = onnx.shape_inference.infer_shapes(onnx.load_from_string(graph))
     _round_results(model.graph)
-    return OnnxRunner(model.SerializeToString(), optimise=False).run(inputs)
+    return model.SerializeToString()
 
 
 def _rounding(source: str, result: str) -> list[onnx.NodeProto]:

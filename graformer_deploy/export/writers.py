@@ -6,7 +6,7 @@ from types import ModuleType
 
 import numpy as np
 
-from graformer_deploy.bundle.directory import Bundle
+from graformer_deploy.bundle.directory import Bundle, graph_name
 from graformer_deploy.bundle.manifest import Artifact
 from graformer_deploy.errors import require
 from graformer_deploy.runtime.backends import TARGETS
@@ -26,6 +26,7 @@ class Simulations:
     """Simulated poses for one set of inputs. Artifacts that stand on the same graph share one simulation."""
 
     inputs: np.ndarray
+    threads: int | None = None
     _by_precision: dict[str, np.ndarray] = field(default_factory=dict)
 
     def of(self, bundle: Bundle, artifact: Artifact) -> np.ndarray:
@@ -36,5 +37,6 @@ class Simulations:
         from graformer_deploy.export.simulate import rounded_results
 
         if artifact.precision not in self._by_precision:
-            self._by_precision[artifact.precision] = rounded_results(bundle, artifact.precision, self.inputs)
+            graph = bundle.files[graph_name(artifact.precision)]
+            self._by_precision[artifact.precision] = rounded_results(graph, self.inputs, self.threads)
         return self._by_precision[artifact.precision]

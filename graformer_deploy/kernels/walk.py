@@ -83,7 +83,9 @@ class _Walk(Generic[Matrix]):
 
     def _attention(self, x: Matrix, layer: folded.Attention) -> Matrix:
         normed = self._tiles.norm(x, layer.norm.gain.numpy(), layer.norm.bias.numpy())
-        query, key, value = self._layer(layer.q), self._layer(layer.k), self._layer(layer.v)
+        qkv = self._layer(layer.qkv)
+        thirds = zip(np.split(qkv.weights, 3, axis=2), np.split(qkv.bias, 3), strict=True)
+        query, key, value = (replace(qkv, weights=weights, bias=bias) for weights, bias in thirds)
         attended = self._tiles.attend(normed, query, key, value, layer.heads)
         return self._tiles.convolve(attended, self._layer(layer.out), onto=x)
 

@@ -33,7 +33,7 @@ def _fold_layer(layer: nn.Module, joints: int) -> nn.Module:
     if isinstance(layer, network.Attention):
         return _fold_attention(layer, joints)
     if isinstance(layer, network.FeedForward):
-        return _fold_feed_forward(layer)
+        return _fold_feed_forward(layer, joints)
     assert isinstance(layer, network.GraphLayers)
     return folded.GraphLayers(_fold_conv(layer.first), _fold_conv(layer.second))
 
@@ -45,16 +45,14 @@ def _fold_attention(layer: network.Attention, joints: int) -> folded.Attention:
     scale = (width // layer.heads) ** -0.5
     return folded.Attention(
         folded.Norm(torch.ones(width), torch.zeros(width)),
-        Product(q * scale, q_bias * scale),
-        Product(k, torch.zeros(width)),
-        Product(v, torch.zeros(width)),
-        Product(layer.out.weight.T, layer.out(v_bias)),  # shares sum to one, so the value bias passes through
+        Product(torch.cat([q * scale, k, v], dim=1), torch.cat([q_bias * scale, torch.zeros(2 * width)])),
+        Product(layer.out.weight.T, layer.out(v_bias)),  # attention weights sum to one, so v's bias passes through
         layer.heads,
         joints,
     )
 
 
-def _fold_feed_forward(layer: network.FeedForward) -> folded.FeedForward:
+def _fold_feed_forward(layer: network.FeedForward, joints: int) -> folded.FeedForward:
     """The norm keeps its gain and bias: behind the adjacency the bias would be one a joint, and cost an extra add."""
     width, mixing = len(layer.norm.gain), layer.mixing()
     return folded.FeedForward(
@@ -63,4 +61,5 @@ def _fold_feed_forward(layer: network.FeedForward) -> folded.FeedForward:
         Product(layer.up.weight.T, layer.up.bias.data),
         Product(layer.down.weight.T, torch.zeros(width)),
         layer.down.bias.data,
+        joints,
     )

@@ -1,6 +1,7 @@
-"""GraFormer for inference: constants, matrix products and native norms. Every artifact is made from this module.
+"""GraFormer for inference: constants, GEMMs and native norms. Every artifact is made from this module.
 
-The stream is (B J, d), a row for each joint of each pose, so that a weight product is one GEMM with its bias.
+The residual stream is (B, J, d). A `Product` takes rows (B J, d), so that it is one GEMM with its bias.
+Where each reshape stands decides what TensorRT fuses: benchmarks/engine.py counts its kernels.
 """
 
 import copy
@@ -29,7 +30,7 @@ class Product(nn.Module):
 
 
 class Mix(nn.Module):
-    """K constant mixes of each pose's joints, side by side: (B J, d) to (B J, K d)."""
+    """K constant mixes of each pose's joints, side by side: from its stream or its rows to rows (B J, K d)."""
 
     basis: Tensor  # (J K, J); see `interleave`
 
@@ -68,18 +69,20 @@ class Conv(nn.Module):
 
 
 class Attention(nn.Module):
-    def __init__(self, norm: Norm, q: Product, k: Product, v: Product, out: Product, heads: int, joints: int) -> None:
+    """`qkv` gives the queries, keys and values side by side."""
+
+    def __init__(self, norm: Norm, qkv: Product, out: Product, heads: int, joints: int) -> None:
         super().__init__()
-        self.norm, self.q, self.k, self.v, self.out = norm, q, k, v, out
+        self.norm, self.qkv, self.out = norm, qkv, out
         self.heads, self.joints, self.width = heads, joints, norm.width
 
     def forward(self, x: Tensor) -> Tensor:
-        # With the rows sorted by joint, each head is a strided matrix that a GEMM reads in place: three copies saved.
-        x = self.norm(x).reshape(-1, self.joints, self.width).transpose(0, 1).reshape(-1, self.width)
-        shape = [self.joints, -1, self.width // self.heads]  # (J, B H, d / H)
-        q, k, v = self.q(x).reshape(shape), self.k(x).reshape(shape), self.v(x).reshape(shape)
-        x = (q.permute(1, 0, 2) @ k.permute(1, 2, 0)).softmax(-1) @ v.permute(1, 0, 2)
-        return self.out(x.reshape(-1, self.heads, self.joints, shape[2]).transpose(1, 2).reshape(-1, self.width))
+        joints, heads, width, head_width = self.joints, self.heads, self.width, self.width // self.heads
+        qkv = self.qkv(self.norm(x).reshape(-1, width)).reshape(-1, joints, 3, heads, head_width)
+        q, k, v = qkv.permute(2, 0, 3, 1, 4).reshape(3, -1, joints, head_width).unbind(0)  # each (B H, J, d / H)
+        attended = (q @ k.transpose(1, 2)).softmax(-1) @ v
+        rows = attended.reshape(-1, heads, joints, head_width).transpose(1, 2).reshape(-1, width)
+        return (x.reshape(-1, width) + self.out(rows)).reshape(-1, joints, width)  # as rows, the sum is an epilogue
 
 
 class FeedForward(nn.Module):
@@ -87,22 +90,25 @@ class FeedForward(nn.Module):
 
     bias: Tensor
 
-    def __init__(self, norm: Norm, mix: nn.Module, up: Product, down: Product, bias: Tensor) -> None:
+    def __init__(self, norm: Norm, mix: nn.Module, up: Product, down: Product, bias: Tensor, joints: int) -> None:
         super().__init__()
         self.norm, self.mix, self.up, self.down = norm, mix, up, down
         self.register_buffer("bias", bias)
+        self.joints, self.width = joints, norm.width
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.mix(self.down(self.up(self.mix(self.norm(x))).relu())) + self.bias
+        hidden = self.up(self.mix(self.norm(x)).reshape(-1, self.width)).relu()
+        return x + (self.mix(self.down(hidden)).reshape(-1, self.joints, self.width) + self.bias)
 
 
 class GraphLayers(nn.Module):
     def __init__(self, first: Conv, second: Conv) -> None:
         super().__init__()
         self.first, self.second = first, second
+        self.joints, self.width = first.mix.joints, first.mix.width
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.second(self.first(x).relu()).relu()
+        return x + self.second(self.first(x).relu()).relu().reshape(-1, self.joints, self.width)
 
 
 class FoldedGraFormer(nn.Module):
@@ -112,20 +118,17 @@ class FoldedGraFormer(nn.Module):
 
     def __init__(self, first: Conv, input_bias: Tensor, layers: list[nn.Module], last: Conv) -> None:
         super().__init__()
-        self.input, self.layers, self.output = first, nn.ModuleList(layers), last
+        self.input, self.layers, self.output = first, nn.Sequential(*layers), last
         self.register_buffer("input_bias", input_bias)
         self.joints, self.width = input_bias.shape
         self.stream_dtype = torch.float32
 
     def forward(self, keypoints: Tensor) -> Tensor:
-        x = self.embed(keypoints)
-        for layer in self.layers:
-            x = x + layer(x)
-        return self.read_out(x)
+        return self.read_out(self.layers(self.embed(keypoints)))
 
     def embed(self, keypoints: Tensor) -> Tensor:
         x = self.input(keypoints).reshape(-1, self.joints, self.width) + self.input_bias
-        return x.reshape(-1, self.width).to(self.stream_dtype)
+        return x.to(self.stream_dtype)
 
     def read_out(self, x: Tensor) -> Tensor:
         return self.output(x.float()).reshape(-1, self.joints, 3)
@@ -138,7 +141,7 @@ class FoldedGraFormer(nn.Module):
         return half
 
     def products(self) -> dict[str, Product]:
-        """The blocks' weight products by name, in the order they run."""
+        """The blocks' GEMMs by name, in the order they run."""
         return {name: part for name, part in self.layers.named_modules(prefix="layers") if isinstance(part, Product)}
 
     def run(self, inputs: np.ndarray) -> np.ndarray:

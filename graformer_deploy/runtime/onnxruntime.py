@@ -13,20 +13,25 @@ _CHUNK, _INT8_CHUNK = 64, 16
 _MIN_CHUNK = 4  # below this, waking another thread costs more than it saves
 
 
+def cpu_session(graph: bytes, optimise: bool = True) -> onnxruntime.InferenceSession:
+    """On one thread."""
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    options.log_severity_level = 3
+    if not has_vnni():  # AVX2 saturates on signed INT8 weights; unsigned ones are exact, but slower
+        options.add_session_config_entry("session.x64quantprecision", "1")
+    if not optimise:
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    return onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
+
+
 class OnnxRunner:
     """Threads take whole chunks of poses: the operators are too small for ONNX Runtime to split well."""
 
     device = "cpu"
 
     def __init__(self, graph: bytes, threads: int | None = None, optimise: bool = True, chunk: int = _CHUNK) -> None:
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = 1
-        options.log_severity_level = 3
-        if not has_vnni():  # AVX2 saturates on signed INT8 weights; unsigned ones are exact, but slower
-            options.add_session_config_entry("session.x64quantprecision", "1")
-        if not optimise:
-            options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-        self._session = onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
+        self._session = cpu_session(graph, optimise)
         self._threads, self._chunk = threads or usable_cores(), chunk
 
     def run(self, inputs: np.ndarray) -> np.ndarray:

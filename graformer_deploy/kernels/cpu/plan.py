@@ -11,7 +11,7 @@ from torch import Tensor
 from graformer_deploy.kernels.cpu.arithmetic import SMALLEST_PEAK, Arithmetic, Float32, Int8, Scaled
 from graformer_deploy.model.folded import FoldedGraFormer, Product
 
-_FOLDED_INTO_EMBEDDING = ("layers.0.q", "layers.0.k", "layers.0.v")  # see `tiles.Embedding`
+_FOLDED_INTO_EMBEDDING = ("layers.0.qkv",)  # see `tiles.Embedding`
 
 
 @dataclass(frozen=True)

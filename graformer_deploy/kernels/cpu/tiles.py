@@ -85,7 +85,7 @@ class CpuTiles:
         weights = Weights(
             joined([layer.weights for layer in layers]),
             self._plan.arithmetic_of(query.name),
-            joined([scales[layer.name] for layer in layers]) if query.name in scales else None,
+            joined(np.split(scales[query.name], 3)) if query.name in scales else None,
         )
         bias, qkv = joined([layer.bias for layer in layers]), memory.buffer("qkv", 3 * columns)
         if x.embedding is not None:
