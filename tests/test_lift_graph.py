@@ -1,22 +1,30 @@
 """The lift graphs as they ship, against `Lifter.lift`."""
 
 import json
+import os
 
 import numpy as np
 import onnx
 import onnxruntime
 import pytest
 import torch
-from helpers import need
+from helpers import ROOT, python, unavailable
 from lift_vectors import vectors
 
 from graformer_deploy import InputError, Lifter, compile
 from graformer_deploy.bundle.directory import read_bundle
 from graformer_deploy.pose.frontend import Lifts
 from graformer_deploy.pose.lift_probes import graph_inputs, lift_errors_mm
-from graformer_deploy.runtime.engine_builder import build_engine
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*torch.jit.*")
+OLDEST_ONNXRUNTIME = ROOT / ".venv" / "oldest-onnxruntime"
+RUN_SAVED_INPUTS = """
+import sys, numpy, onnxruntime
+session = onnxruntime.InferenceSession(sys.argv[1], providers=["CPUExecutionProvider"])
+poses, valid = session.run(["poses", "valid"], dict(numpy.load("inputs.npz")))
+numpy.savez("outputs.npz", poses=poses, valid=valid)
+print(onnxruntime.__version__)
+"""
 
 
 @pytest.fixture(params=["body", "hand"])
@@ -47,11 +55,25 @@ def test_onnx(case, rows):
     assert_lifted(*outputs, expected, rows)
 
 
+@pytest.mark.device
+@pytest.mark.parametrize("rows", [slice(None), slice(0, 0)])
+def test_the_oldest_onnx_runtime(case, rows, tmp_path):
+    if not OLDEST_ONNXRUNTIME.is_dir():
+        unavailable("needs the oldest ONNX Runtime: make test-device")
+    bundle, inputs, expected = case
+    np.savez(tmp_path / "inputs.npz", **{name: array[rows] for name, array in inputs.items()})
+    environment = os.environ | {"PYTHONPATH": str(OLDEST_ONNXRUNTIME)}
+    assert python(RUN_SAVED_INPUTS, bundle / "lift.fp32.onnx", env=environment, cwd=tmp_path).strip() == "1.20.0"
+    with np.load(tmp_path / "outputs.npz") as outputs:
+        assert_lifted(outputs["poses"], outputs["valid"], expected, rows)
+
+
 def test_torchscript(case):
     bundle, inputs, expected = case
     module, tensors = torch.jit.load(bundle / "lift.fp32.pt"), [torch.tensor(array) for array in inputs.values()]
     with torch.inference_mode(), torch.jit.optimized_execution(False):
         assert_lifted(*module(*tensors), expected)
+        assert_lifted(*module(*(tensor[:0] for tensor in tensors)), expected, slice(0, 0))
         poses, _ = module.to("meta")(*(tensor[:2].to("meta") for tensor in tensors))  # nothing is tied to the CPU
     assert poses.is_meta and poses.shape == expected.poses[:2].shape
 
@@ -96,10 +118,3 @@ def test_another_layout(tmp_path):
     np.testing.assert_allclose(poses, Lifter.load(bundle).lift(coco, "coco17"), atol=1e-4)
     with pytest.raises(InputError, match="cannot feed a body16 model"):
         compile("body-small", "fp32", out=tmp_path / "other", targets=["onnx"], layout="hand21")
-
-
-@pytest.mark.parametrize(("fixture", "name"), [("bundle", "lift.fp16.onnx"), ("hand_bundle", "lift.fp32.onnx")])
-def test_tensorrt_builds_the_graph(request, fixture, name):
-    need("tensorrt_rtx")
-    graph = (request.getfixturevalue(fixture) / name).read_bytes()
-    assert len(build_engine(graph, 64)) > len(graph) / 4

@@ -19,6 +19,7 @@ from graformer_deploy.pose.operations import ArrayOperations
 from graformer_deploy.runtime.onnxruntime import OnnxRunner
 
 OUTPUTS = ["poses", "valid"]
+_CAMERA_NUMBERS = 9
 
 
 def graph_layout(frontend: Frontend, asked: str | None) -> str:
@@ -42,7 +43,9 @@ class LiftGraph(nn.Module):
 
     def forward(self, points: Tensor, camera: Tensor, left: Tensor | None = None) -> tuple[Tensor, Tensor]:
         frontend, table, xp = self.frontend, self.frontend.table(self.layout), _GraphOperations(self.constants)
-        lens = Lens(*camera.split(1, dim=1))
+        # With a copy of these numbers for each point, TensorRT needs fewer kernels. fx is also read for each person.
+        for_each_point = (xp.take(camera, [column] * len(table.points)) for column in range(1, _CAMERA_NUMBERS))
+        lens = Lens(camera[:, :1], *for_each_point)
         prepared = geometry.prepare(
             geometry.Points(*xp.take(points, table.points.tolist()).unbind(dim=2)),
             xp.constant(table.weights),
@@ -68,7 +71,10 @@ class LiftGraph(nn.Module):
         """For someone who has the file and not the manual."""
         skeleton, points = self.frontend.skeleton, self.frontend.table(self.layout).count
         return {
-            "description": "GraFormer from a detector's pixels to 3D poses. Keep its float32 steps in float32.",
+            "description": (
+                "GraFormer from a detector's pixels to 3D poses. Keep its float32 steps in float32: "
+                "in OpenVINO, set INFERENCE_PRECISION_HINT to f32."
+            ),
             "points": f"float32 (batch, {points}, 3): x and y in pixels, and a score from 0 to 1",
             "camera": "float32 (batch, 9): fx, fy, cx, cy, k1, k2, p1, p2, k3 as OpenCV has them, or zeros if unknown",
             **({"left": "bool (batch): whether it is a left hand"} if skeleton.is_hand else {}),

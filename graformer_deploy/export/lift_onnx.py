@@ -1,8 +1,9 @@
 """The ONNX lift graphs. The steps around the network are exported once, and joined to each precision's network."""
 
+from typing import cast
+
 import numpy as np
 import onnx
-import onnxruntime
 import onnxsim
 import torch
 from onnx import TensorProto, compose, helper
@@ -13,6 +14,8 @@ from graformer_deploy.bundle.manifest import INPUT_NAME, OUTPUT_NAME, Artifact, 
 from graformer_deploy.export.job import Job
 from graformer_deploy.export.lift_graph import OUTPUTS, LiftGraph, graph_errors_mm, graph_layout
 from graformer_deploy.export.onnx import export_module
+from graformer_deploy.export.simulate import with_rounding
+from graformer_deploy.runtime.onnxruntime import cpu_session
 
 _PREFIX = "network/"
 _TO_NETWORK, _FROM_NETWORK = _PREFIX + INPUT_NAME, _PREFIX + OUTPUT_NAME
@@ -35,13 +38,9 @@ def write(job: Job) -> list[Artifact]:
 
 
 def measure(bundle: Bundle, artifact: Artifact) -> tuple[np.ndarray, bool]:
-    """ONNX Runtime computes much of an FP16 or INT8 graph in FP32, so for those it is a simulation."""
-    is_exact = artifact.precision == "fp32"
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = 1, 3
-    if not is_exact:
-        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    session = onnxruntime.InferenceSession(bundle.files[artifact.file], options, ["CPUExecutionProvider"])
+    """An FP16 or INT8 graph is for a GPU, so it is simulated."""
+    graph, is_exact = bundle.files[artifact.file], artifact.precision == "fp32"
+    session = cpu_session(graph) if is_exact else cpu_session(with_rounding(graph), optimise=False)
     return graph_errors_mm(bundle, artifact, lambda inputs: session.run(OUTPUTS, inputs)), is_exact
 
 
@@ -56,8 +55,11 @@ class _AroundAGap(nn.Module):
         to_network = []
 
         def gap(inputs: Tensor) -> Tensor:
-            to_network.append(inputs)
-            return from_network
+            # Some runtimes cannot multiply an empty batch, so a frame with nobody in it gives the network one pose.
+            people = cast(Tensor, inputs.shape[0])  # in a trace, a size is a tensor
+            spare_pose = torch.zeros(1, self.lift.frontend.skeleton.joints, 2)
+            to_network.append(torch.cat([inputs, spare_pose])[: people.clamp(min=1)])
+            return from_network[:people]
 
         self.lift.network = gap
         return (*self.lift(*arguments), *to_network)
