@@ -6,6 +6,8 @@ from functools import cache
 from pathlib import Path
 from typing import TypeVar
 
+from msgspec.structs import replace
+
 from graformer_deploy.bundle.directory import SEAL, Bundle, read_bundle, sha256, write_bundle
 from graformer_deploy.bundle.format1 import why_withdrawn
 from graformer_deploy.bundle.manifest import Artifact
@@ -14,6 +16,7 @@ from graformer_deploy.runtime.backends import AUTO_ORDER, BACKENDS, GRAPHS, back
 from graformer_deploy.runtime.cuda.driver import find_gpu
 from graformer_deploy.runtime.runner import artifacts_for, platform_of, worth_running
 from graformer_deploy.system.builtin import BUILTIN_MODELS, model_path
+from graformer_deploy.system.cache_entries import mark_used, trim_cache
 from graformer_deploy.system.files import cache_dir
 
 _log = logging.getLogger(__name__)
@@ -26,24 +29,18 @@ def open_model(model: str | Path, backend: str, open_artifact: Callable[[Bundle,
     Args:
         model: A bundle's directory, a checkpoint or a built-in model's name.
         backend: `auto`, or the one backend to use.
-        open_artifact: Raises UnavailableError or CheckError to pass a backend over.
+        open_artifact: Raises UnavailableError or CheckError to pass an artifact over. The backend's next
+            precision is then tried, and after its last, the next backend.
     """
     given = read_bundle(model_path(model)) if model_path(model).is_dir() else None
     listed = given.manifest.backend_order if given else AUTO_ORDER
     known = [name for name in listed if name in BACKENDS]  # a later release may list more
     order = known if backend == "auto" else [backend_name(backend)]
 
-    def open_on(name: str) -> _Opened:
-        bundle = given or _cached_bundle(model, name)
-        artifact = worth_running(bundle, name)[0]
-        opened = open_artifact(bundle, artifact)
-        _warn_of_withdrawn(bundle, artifact)
-        return opened
-
     passed_over: dict[str, UnavailableError | CheckError] = {}
     for name in order:
         try:
-            opened = open_on(name)
+            opened = _open_best_precision(given or _cached_bundle(model, name), name, open_artifact)
         except (UnavailableError, CheckError) as error:
             passed_over[name] = error
         else:
@@ -61,6 +58,30 @@ def bundle_for(model: str | Path, backend: str | None = None) -> Bundle:
     return open_model(model, backend or "auto", lambda bundle, artifact: bundle)
 
 
+def _open_best_precision(bundle: Bundle, backend: str, open_artifact: Callable[[Bundle, Artifact], _Opened]) -> _Opened:
+    """If no precision opens, the error is that of the best."""
+    failures: list[UnavailableError | CheckError] = []
+    for artifact in worth_running(bundle, backend):
+        try:
+            opened = open_artifact(bundle, artifact)
+        except (UnavailableError, CheckError) as error:
+            failures.append(error)
+        else:
+            reason = str(failures[0]) if failures else _why_not_int8(bundle, artifact)
+            if reason:
+                _log.warning("Running %s, since %s.", artifact.precision.upper(), reason)
+            return opened
+    raise failures[0]
+
+
+def _why_not_int8(bundle: Bundle, serving: Artifact) -> str | None:
+    """Why this backend was never offered an INT8 bundle's INT8."""
+    manifest = bundle.manifest
+    if manifest.precision != "int8" or serving.precision == "int8":
+        return None
+    return why_withdrawn(manifest, replace(serving, precision="int8")) or manifest.skipped.get(f"{serving.target} int8")
+
+
 def _explain(passed_over: Mapping[str, Exception], bundle: Bundle | None) -> None:
     for backend, reason in passed_over.items():
         _log.log(logging.INFO if _no_surprise(backend, bundle) else logging.WARNING, "Not %s: %s", backend, reason)
@@ -74,13 +95,6 @@ def _no_surprise(backend: str, bundle: Bundle | None) -> bool:
     return bundle is not None and row.target in bundle.manifest.skipped and not artifacts_for(bundle, backend)
 
 
-def _warn_of_withdrawn(bundle: Bundle, serving: Artifact) -> None:
-    for artifact in bundle.manifest.artifacts:
-        if artifact.precision == "int8" and (reason := why_withdrawn(bundle.manifest, artifact)):
-            _log.warning("Running %s, since %s.", serving.precision.upper(), reason)
-            return
-
-
 def _cached_bundle(model: str | Path, backend: str) -> Bundle:
     """A bundle that holds only what this backend needs on this machine."""
     path = model_path(model)
@@ -90,9 +104,10 @@ def _cached_bundle(model: str | Path, backend: str) -> Bundle:
         )
     key = sha256(f"{_code_digest()} {backend} {platform_of(backend)} ".encode() + path.read_bytes())
     place = cache_dir() / "bundles" / key[:24]
+    mark_used(place)
     try:
         return read_bundle(place)
-    except InputError:
+    except (InputError, FileNotFoundError):  # another process may drop it while it is read
         bundle = _compile(model, backend)
     try:
         if place.is_dir():
@@ -100,6 +115,7 @@ def _cached_bundle(model: str | Path, backend: str) -> Bundle:
         write_bundle(bundle, place)
     except OSError as error:
         _log.warning("The next load compiles again, since the cache cannot be written: %s", error)
+    trim_cache()
     return bundle
 
 

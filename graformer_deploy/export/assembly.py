@@ -1,22 +1,25 @@
 """A bundle as its targets are written and verified, one after another."""
 
+import dataclasses
 import math
 import statistics
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from types import ModuleType
 from typing import Any
 
 import numpy as np
 from msgspec.structs import replace
 
 from graformer_deploy.bundle.directory import Bundle
-from graformer_deploy.bundle.manifest import Artifact, Manifest
+from graformer_deploy.bundle.manifest import Artifact, Manifest, Precision, gpu_precisions
 from graformer_deploy.errors import CheckError, InputError, UnavailableError
 from graformer_deploy.export.job import Job
 from graformer_deploy.export.writers import Simulations, lift_writer_of, writer_of
 from graformer_deploy.pose.metrics import joint_errors_mm
 from graformer_deploy.pose.synthetic.kinds import Sample
-from graformer_deploy.runtime.backends import TARGETS
+from graformer_deploy.runtime.backends import GRAPHS, TARGETS
 from graformer_deploy.runtime.runner import Runner, faults_as_unavailable, runnable, start
 
 _PROBE_MARGIN = 1.2  # for other machines' rounding
@@ -58,24 +61,32 @@ class Assembly:
         return Bundle(manifest, dict(self._job.files))
 
     def add_network(self, target: str, required: bool) -> None:
-        """Write and verify a target. Unless it is `required`, any fault only skips it."""
+        """Write and verify a target. Unless it is `required`, a fault only skips the precision that has it."""
         row = TARGETS[target]
-        with self._attempt(target, required):
-            written = writer_of(target).write(self._job)
+
+        def verified(written: list[Artifact]) -> list[Artifact]:
             bundle = self.bundle()
             runners = {artifact.file: start(bundle, artifact) for artifact in _running_here(row.name, written)}
-            verified = [self._verified(bundle, artifact, runners.get(artifact.file)) for artifact in written]
+            artifacts = [self._verified(bundle, artifact, runners.get(artifact.file)) for artifact in written]
             if row.needs_gpu and row.auto and runners:
-                self._gpu_runners[row.name] = next(iter(runners.values()))
-            self._artifacts += verified
+                self._gpu_runners.setdefault(row.name, next(iter(runners.values())))
+            return artifacts
+
+        graphs = [precision for precision in gpu_precisions(self._job.precision) if self._has(GRAPHS, precision)]
+        precisions = graphs if row.builds_on_loading else [self._job.precision]
+        self._artifacts += self._built(target, writer_of(target), precisions, verified, required)
 
     def add_lift(self, target: str, required: bool) -> None:
-        """Write and verify the steps of `lift` for a target that has been added."""
-        with self._attempt(f"{target} lift", required):
-            writer = lift_writer_of(target)
-            written = writer.write(self._job)
+        """Likewise the pre- and post-processing for a target that has been added."""
+        writer = lift_writer_of(target)
+
+        def verified(written: list[Artifact]) -> list[Artifact]:
             bundle = self.bundle()
-            self._lift_artifacts += [self._judged(artifact, *writer.measure(bundle, artifact)) for artifact in written]
+            return [self._judged(artifact, *writer.measure(bundle, artifact)) for artifact in written]
+
+        engines = [precision for precision in gpu_precisions(self._job.precision) if self._has(target, precision)]
+        precisions = engines if TARGETS[target].builds_on_loading else [self._job.precision]
+        self._lift_artifacts += self._built(f"{target} lift", writer, precisions, verified, required)
 
     def put_fastest_first(self) -> None:
         """If several of `auto`'s GPU backends ran here, time them and have it try them in that order."""
@@ -88,17 +99,50 @@ class Assembly:
         order = sorted(self._manifest.backend_order, key=lambda backend: times_ms.get(backend, math.inf))
         self._manifest = replace(self._manifest, backend_order=order)
 
-    @contextmanager
-    def _attempt(self, part: str, required: bool) -> Iterator[None]:
-        files_before = dict(self._job.files)
-        try:
-            with faults_as_unavailable("it failed"):
-                yield
-        except (UnavailableError, CheckError, InputError) as error:
-            if required:
-                raise type(error)(f"cannot build {part}: {error}. Nothing was written") from error.__cause__
-            self.skipped[part] = str(error)
-            self._job.files = files_before
+    def _has(self, target: str, precision: Precision) -> bool:
+        return any(artifact.target == target and artifact.precision == precision for artifact in self._artifacts)
+
+    def _built(
+        self,
+        part: str,
+        writer: ModuleType,
+        precisions: list[Precision],
+        verified: Callable[[list[Artifact]], list[Artifact]],
+        required: bool,
+    ) -> list[Artifact]:
+        """Call the writer for each of `precisions`, and keep each precision of what it writes that passes."""
+        files, files_before = self._job.files, set(self._job.files)
+        written: dict[Precision, list[Artifact]] = defaultdict(list)
+        passed: list[Artifact] = []
+        faults: dict[Precision, str] = {}
+
+        @contextmanager
+        def attempt(precision: Precision) -> Iterator[None]:
+            try:
+                with faults_as_unavailable("it failed"):
+                    yield
+            except (UnavailableError, CheckError, InputError) as error:
+                if required:
+                    raise type(error)(f"cannot build {part}: {error}. Nothing was written") from error.__cause__
+                faults[precision] = str(error)
+
+        for precision in precisions:
+            with attempt(precision):
+                for artifact in writer.write(dataclasses.replace(self._job, precision=precision)):
+                    written[artifact.precision].append(artifact)
+        for precision, artifacts in written.items():
+            with attempt(precision):
+                passed += verified(artifacts)
+
+        if faults and not passed:
+            self.skipped[part] = next(iter(faults.values()))
+            unwanted = set(files) - files_before
+        else:
+            self.skipped |= {f"{part} {precision}": reason for precision, reason in faults.items()}
+            unwanted = {artifact.file for precision in faults for artifact in written[precision]}
+        for name in unwanted:
+            del files[name]
+        return passed
 
     def _verified(self, bundle: Bundle, artifact: Artifact, runner: Runner | None) -> Artifact:
         def drift_mm(reference: Reference) -> np.ndarray:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from graformer_deploy.bundle.directory import Bundle
-from graformer_deploy.bundle.manifest import Artifact, gpu_precisions
+from graformer_deploy.bundle.manifest import Artifact
 from graformer_deploy.errors import UnavailableError
 from graformer_deploy.export import lift_onnx
 from graformer_deploy.export.job import Job
@@ -15,15 +15,13 @@ from graformer_deploy.runtime.tensorrt import Engine
 
 
 def write(job: Job) -> list[Artifact]:
-    # A cached bundle has no lift graph.
-    precisions = [precision for precision in gpu_precisions(job.precision) if _graph_name(precision) in job.files]
-    if not precisions:
+    graph = job.files.get(_graph_name(job.precision))
+    if graph is None:  # as in a cached bundle
         return []
-    precision = job.precision if job.precision in precisions else precisions[0]
-    library, name = load_tensorrt(), f"lift.{precision}.engine"
-    job.files[name] = build_engine(job.files[_graph_name(precision)], job.max_batch)
+    library, name = load_tensorrt(), f"lift.{job.precision}.engine"
+    job.files[name] = build_engine(graph, job.max_batch, min_batch=0)
     layout = graph_layout(job.frontend, job.layout)
-    return [Artifact("tensorrt", None, precision, name, library.version, library.platform, layout=layout)]
+    return [Artifact("tensorrt", None, job.precision, name, library.version, library.platform, layout=layout)]
 
 
 def measure(bundle: Bundle, artifact: Artifact) -> tuple[np.ndarray, bool]:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from uuid import uuid4
 
 from graformer_deploy.bundle.directory import Bundle, write_bundle
-from graformer_deploy.bundle.format1 import UPGRADE
+from graformer_deploy.bundle.format1 import UPGRADE, why_withdrawn
 from graformer_deploy.bundle.manifest import INPUT_NAME, OUTPUT_NAME, Artifact
 from graformer_deploy.errors import InputError
 from graformer_deploy.runtime.backends import BACKENDS
@@ -149,7 +149,10 @@ def _lift_artifact(bundle: Bundle, backend: str, layout: str | None) -> Artifact
         skipped = manifest.skipped.get(f"{target} lift") or manifest.skipped.get(target)
         reason = skipped or UPGRADE.format(precision=manifest.precision)
         raise InputError(f"the bundle has no lift graph for {backend}: {reason}. --backend python needs none")
-    artifact = _servable(held, backend)
+    sound = [artifact for artifact in held if not why_withdrawn(manifest, artifact)]
+    if not sound:
+        raise InputError(f"the bundle's lift engine cannot be served: {why_withdrawn(manifest, held[0])}")
+    artifact = _servable(sound, backend)
     if layout not in (None, artifact.layout):
         raise InputError(
             f"the bundle's lift graph takes {artifact.layout}, not {layout}; "

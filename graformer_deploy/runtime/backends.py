@@ -54,7 +54,10 @@ class Backend:
     run_time_int8: bool = False
     """Whether its INT8 finds scales as it runs, and so needs a plan of its own."""
     builds_on_loading: bool = False
-    """Whether it is built from the ONNX graphs, and so can be built on loading where the bundle holds none."""
+    """Whether it is built from the ONNX graphs, and so can be built on loading where the bundle holds none.
+
+    Its writers are called once for each precision that has a graph.
+    """
     compares_precisions: bool = True
     """Whether `check` and `bench` show each precision that runs here, or only the best."""
 

@@ -1,8 +1,9 @@
 """Building an engine from an ONNX graph: one path for TensorRT 10.3 to 11 and TensorRT-RTX, with no torch."""
 
 import platform
+import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import cache
 from importlib import metadata
@@ -13,12 +14,14 @@ from typing import Any
 from graformer_deploy.bundle.directory import sha256
 from graformer_deploy.errors import UnavailableError, install_extra, require
 from graformer_deploy.runtime.cuda.driver import Gpu, current_gpu, find_gpu
-from graformer_deploy.system.files import cache_dir, write_whole
+from graformer_deploy.system.cache_entries import read_entry, write_entry
+from graformer_deploy.system.files import cache_dir
 
 _OPTIMAL_BATCH = 64
 _RTX_ARCHS = (80, 86, 89, 120, 121)  # it runs on sm_75 too, but has no FP32 products there, and every graph has some
 _JETSON_ARCHS = (72, 87, 101, 110)
 _CUDA_13 = 13000
+_WINDOWS_MACHINES = {"AMD64": "x86_64", "ARM64": "aarch64"}
 
 
 @dataclass(frozen=True)
@@ -37,7 +40,19 @@ class TensorRT:
         """What an engine built here is tied to."""
         if self.rtx:
             return f"{self.version} on RTX GPUs"
-        return f"{self.version} on {current_gpu().name}, {platform.system()} {platform.machine()}"
+        return engine_identity(self.api.__version__, current_gpu())
+
+
+def engine_identity(version: str, gpu: Gpu) -> str:
+    """What a standard TensorRT's engine is tied to. cpp/src/engine_identity.hpp must give the same words.
+
+    Every Orin has the same name, and only its multiprocessors tell it apart. Past its third number, a version differs
+    between the library and its bindings.
+    """
+    release = ".".join(version.split(".")[:3])
+    device = f"{gpu.name} (sm_{gpu.arch}, {gpu.multiprocessors} multiprocessors)"
+    machine = _WINDOWS_MACHINES.get(platform.machine(), platform.machine())
+    return f"TensorRT {release} on {device}, {platform.system()} {machine}"
 
 
 def check_version(version: str) -> None:
@@ -57,7 +72,7 @@ def install_advice(gpu: Gpu | None) -> str:
 def load_tensorrt() -> TensorRT:
     """Standard TensorRT where there is a GPU for it, else TensorRT-RTX, which builds without one."""
     gpu = find_gpu()
-    if find_spec("tensorrt") and (gpu or not find_spec("tensorrt_rtx")):
+    if _has_standard_tensorrt() and (gpu or not find_spec("tensorrt_rtx")):
         package = "tensorrt"
         gpu = current_gpu()  # with no driver, TensorRT crashes the process
     elif not find_spec("tensorrt_rtx"):
@@ -74,6 +89,13 @@ def load_tensorrt() -> TensorRT:
     return _with_logger(require(package, install_advice(gpu)), rtx=package == "tensorrt_rtx")
 
 
+def _has_standard_tensorrt() -> bool:
+    """Importing torch-tensorrt-rtx makes `tensorrt` an alias of TensorRT-RTX."""
+    if "tensorrt" in sys.modules:
+        return sys.modules["tensorrt"].__package__ != "tensorrt_rtx"
+    return find_spec("tensorrt") is not None
+
+
 def _is_installed(distribution: str) -> bool:
     return any(metadata.distributions(name=distribution))
 
@@ -84,19 +106,25 @@ def _with_logger(api: Any, rtx: bool) -> TensorRT:
         check_version(api.__version__)
 
     class Logger(api.ILogger):
-        """Keeps the last error for our own message."""
+        """Keeps the last error for our own message, and everything while `transcript` is a list."""
 
         last_error = "it gave no reason"
+        transcript: list[str] | None = None
 
         def log(self, severity: Any, message: str) -> None:
+            if self.transcript is not None:
+                self.transcript.append(message)
             if int(severity) <= int(api.ILogger.Severity.ERROR):
                 self.last_error = message.partition("\n")[0][:300]
 
     return TensorRT(api, Logger(), rtx)
 
 
-def build_engine(graph: bytes, max_batch: int) -> bytes:
-    """The network is strongly typed, so the graph's own types and Q/DQ nodes set the precision."""
+def build_engine(graph: bytes, max_batch: int, min_batch: int = 1, detailed: bool = False) -> bytes:
+    """The network is strongly typed, so the graph's own types and Q/DQ nodes set the precision.
+
+    With `detailed`, the builder logs the types of each kernel that it makes.
+    """
     library = load_tensorrt()
     trt = library.api
     with find_gpu() or nullcontext():
@@ -109,8 +137,10 @@ def build_engine(graph: bytes, max_batch: int) -> bytes:
         config.clear_flag(trt.BuilderFlag.TF32)  # its 10-bit products would spend FP32's whole budget
         if library.rtx:
             config.set_flag(trt.BuilderFlag.REQUIRE_USER_ALLOCATION)  # for stream capture
+        if detailed:
+            config.profiling_verbosity = trt.ProfilingVerbosity.DETAILED
         profile = builder.create_optimization_profile()
-        batches = 1, min(_OPTIMAL_BATCH, max_batch), max_batch  # the least, the one to tune for, and the most
+        batches = min_batch, min(_OPTIMAL_BATCH, max_batch), max_batch  # the middle one is tuned for
         for index in range(network.num_inputs):
             tensor = network.get_input(index)
             one_row = tuple(tensor.shape)[1:]
@@ -128,10 +158,9 @@ def build_engine(graph: bytes, max_batch: int) -> bytes:
 def _timing_cache(config: Any, built_for: str) -> Iterator[None]:
     """Tactics timed in earlier builds on this platform are not timed again."""
     path = cache_dir() / "timings" / sha256(built_for.encode())[:16]
-    for saved in (path.read_bytes() if path.is_file() else b"", b""):  # a new one, if the saved one is refused
+    for saved in (read_entry(path) or b"", b""):  # a new one, if the saved one is refused
         timings = config.create_timing_cache(saved)
         if timings is not None and config.set_timing_cache(timings, False):
             break
     yield
-    with suppress(OSError):  # a read-only cache only costs time
-        write_whole(path, bytes(timings.serialize()))
+    write_entry(path, bytes(timings.serialize()))

@@ -11,32 +11,54 @@ from graformer_deploy.bundle.manifest import INPUT_NAME, OUTPUT_NAME, Artifact
 from graformer_deploy.errors import UnavailableError
 from graformer_deploy.runtime.cuda.arrays import DeviceArray
 from graformer_deploy.runtime.cuda.driver import api, checked, current_gpu
+from graformer_deploy.runtime.cuda.graphs import bucket
 from graformer_deploy.runtime.cuda.session import GpuRunner
 from graformer_deploy.runtime.engine_builder import build_engine, load_tensorrt
-from graformer_deploy.system.files import cache_dir, write_whole
+from graformer_deploy.system.cache_entries import read_entry, write_entry
+from graformer_deploy.system.files import cache_dir
 
-_DIGEST_BYTES = 64
+_LIVE_PEOPLE = 32
+"""Batches up to this are set up on loading, so that a live loop does not stall when the number of people changes."""
 
 
 def platform() -> str:
     return load_tensorrt().platform
 
 
-def fitting_engine(bundle: Bundle, artifact: Artifact) -> bytes:
+def fitting_engine(bundle: Bundle, artifact: Artifact) -> "Engine":
     """The bundle's engine if it is for this GPU and TensorRT, else one from the cache, built on first use."""
     here = platform()
     if artifact.built_for == here:
-        return bundle.files[artifact.file]
-    graph, max_batch = bundle.files[graph_name(artifact.precision)], bundle.manifest.max_batch
+        with suppress(UnavailableError):  # another build of the same release may refuse it
+            return Engine(bundle.files[artifact.file])
+    graph, max_batch = bundle.files.get(graph_name(artifact.precision)), bundle.manifest.max_batch
+    if graph is None:
+        raise UnavailableError(f"{here} cannot load {artifact.file}, and the bundle holds no graph to build from")
     path = cache_dir() / "engines" / sha256(f"{here} {max_batch} ".encode() + graph)
-    cached = path.read_bytes() if path.is_file() else b""
-    if cached[:_DIGEST_BYTES] == sha256(cached[_DIGEST_BYTES:]).encode():  # TensorRT trusts what it is given
-        return cached[_DIGEST_BYTES:]
+    if cached := read_entry(path):
+        with suppress(UnavailableError):
+            return Engine(cached)
     logging.getLogger(__name__).warning("Building an engine for %s, once; the bundle has none for it.", here)
-    engine = build_engine(graph, max_batch)
-    with suppress(OSError):  # a read-only cache only costs time
-        write_whole(path, sha256(engine).encode() + engine)
-    return engine
+    plan = build_engine(graph, max_batch)
+    write_entry(path, plan)
+    return Engine(plan)
+
+
+class KernelCache:
+    """What TensorRT-RTX has compiled for an engine's shapes on this GPU. It is kept for the next process."""
+
+    def __init__(self, runtime_cache: Any, plan: bytes) -> None:
+        self._runtime_cache = runtime_cache
+        self._path = cache_dir() / "kernels" / sha256(current_gpu().name.encode() + plan)
+        self._saved = read_entry(self._path)
+        if self._saved:
+            runtime_cache.deserialize(self._saved)  # it ignores what does not fit this driver
+
+    def save(self) -> None:
+        compiled = bytes(self._runtime_cache.serialize())
+        if compiled != self._saved:
+            write_entry(self._path, compiled)
+            self._saved = compiled
 
 
 class Engine:
@@ -45,6 +67,7 @@ class Engine:
     def __init__(self, plan: bytes) -> None:
         self._library, gpu = load_tensorrt(), current_gpu()
         trt = self._library.api
+        self.kernel_cache: KernelCache | None = None
         with gpu:
             self._runtime = trt.Runtime(self._library.logger)
             self._engine = self._expect(self._runtime.deserialize_cuda_engine(plan), "load the engine")
@@ -57,8 +80,9 @@ class Engine:
                 # By default it starts with general kernels, and those are what a graph would capture for good.
                 eager = trt.DynamicShapesKernelSpecializationStrategy.EAGER
                 config.dynamic_shapes_kernel_specialization_strategy = eager
-                self._kernel_cache = config.create_runtime_cache()
-                config.set_runtime_cache(self._kernel_cache)
+                runtime_cache = config.create_runtime_cache()
+                self.kernel_cache = KernelCache(runtime_cache, plan)
+                config.set_runtime_cache(runtime_cache)
                 self._settings = config
 
     def new_context(self, input_shapes: dict[str, tuple[int, ...]], addresses: dict[str, int]) -> Any:
@@ -99,16 +123,19 @@ class EngineLauncher:
 
     any_address = False
 
-    def __init__(self, plan: bytes, max_batch: int, joints: int) -> None:
+    def __init__(self, engine: Engine, max_batch: int, joints: int) -> None:
         self.max_batch, self._joints = max_batch, joints
         self._contexts: dict[int, Any] = {}  # before the engine, so that they are freed first
-        self._engine = Engine(plan)
+        self._engine = engine
 
     def enqueue(self, inputs: int, outputs: int, batch: int, stream: Any) -> None:
-        if batch not in self._contexts:
+        is_new_shape = batch not in self._contexts
+        if is_new_shape:
             shapes: dict[str, tuple[int, ...]] = {INPUT_NAME: (batch, self._joints, 2)}
             self._contexts[batch] = self._engine.new_context(shapes, {INPUT_NAME: inputs, OUTPUT_NAME: outputs})
         self._engine.enqueue(self._contexts[batch], stream)
+        if is_new_shape and self._engine.kernel_cache:
+            self._engine.kernel_cache.save()
 
     def capturable(self, batch: int, stream: Any) -> bool:
         return self._engine.capturable(self._contexts[batch], stream)
@@ -117,4 +144,12 @@ class EngineLauncher:
 def open_runner(bundle: Bundle, artifact: Artifact, threads: int | None) -> GpuRunner:
     current_gpu()  # with no driver, TensorRT crashes the process
     joints = bundle.manifest.skeleton.joints
-    return GpuRunner(EngineLauncher(fitting_engine(bundle, artifact), bundle.manifest.max_batch, joints), joints)
+    runner = GpuRunner(EngineLauncher(fitting_engine(bundle, artifact), bundle.manifest.max_batch, joints), joints)
+    warm_up(runner, joints)
+    return runner
+
+
+def warm_up(runner: GpuRunner, joints: int) -> None:
+    """Run each small batch size once. Its first run makes a context and a CUDA graph, and with RTX, compiles."""
+    for batch in sorted({bucket(people) for people in range(1, _LIVE_PEOPLE + 1)}):
+        runner.run(np.zeros((batch, joints, 2), np.float32))
