@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from graformer_deploy.motion.motion import Motion
     from graformer_deploy.motion.smoothing import Smoother
     from graformer_deploy.motion.tracks import Tracker
+    from graformer_deploy.pipeline import Pipeline
     from graformer_deploy.pose.camera import Camera
 
 __version__ = "0.2.0"
@@ -25,6 +26,7 @@ __all__ = [
     "InputError",
     "Lifter",
     "Motion",
+    "Pipeline",
     "Smoother",
     "Tracker",
     "UnavailableError",
@@ -40,6 +42,7 @@ _HOMES = {
     "ImportOptions": "model.options",
     "Lifter": "lifter",
     "Motion": "motion.motion",
+    "Pipeline": "pipeline",
     "Smoother": "motion.smoothing",
     "Tracker": "motion.tracks",
     "write_bvh": "formats.writers.bvh",

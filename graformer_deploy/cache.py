@@ -9,8 +9,8 @@ from typing import TypeVar
 from msgspec.structs import replace
 
 from graformer_deploy.bundle.directory import SEAL, Bundle, read_bundle, sha256, write_bundle
-from graformer_deploy.bundle.format1 import why_withdrawn
 from graformer_deploy.bundle.manifest import Artifact
+from graformer_deploy.bundle.withdrawn import why_withdrawn
 from graformer_deploy.errors import CheckError, InputError, UnavailableError, require
 from graformer_deploy.runtime.backends import AUTO_ORDER, BACKENDS, GRAPHS, backend_name
 from graformer_deploy.runtime.cuda.driver import find_gpu

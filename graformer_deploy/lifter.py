@@ -2,6 +2,7 @@
 
 import logging
 import math
+import os
 import pickle
 from functools import lru_cache
 from pathlib import Path
@@ -14,15 +15,15 @@ from graformer_deploy.bundle.directory import CHECKPOINT, Bundle
 from graformer_deploy.bundle.manifest import Artifact
 from graformer_deploy.cache import open_model
 from graformer_deploy.errors import InputError
-from graformer_deploy.pose.arguments import is_short, numbers
+from graformer_deploy.pose.arguments import is_short, numbers, positive_misfit
 from graformer_deploy.pose.camera import Camera
-from graformer_deploy.pose.frontend import Batch, Lifts, Side, check_finite, refuse_fractions
+from graformer_deploy.pose.frontend import Batch, Lifts, Side, check_finite
 from graformer_deploy.pose.geometry import MAX_INPUT, MAX_MISFIT
 from graformer_deploy.pose.people import People
 from graformer_deploy.runtime.backends import BACKENDS, GRAPHS
 from graformer_deploy.runtime.cuda.arrays import on_gpu
 from graformer_deploy.runtime.cuda.session import GpuRunner
-from graformer_deploy.runtime.lift_cpu import fastest_frontend
+from graformer_deploy.runtime.frontends import fastest_frontend
 from graformer_deploy.runtime.lift_gpu import GpuLift
 from graformer_deploy.runtime.runner import describe, open_checked, runnable_artifacts
 
@@ -36,15 +37,17 @@ class Lifter:
     """A model on one backend. It is safe to call from several threads, and can be pickled for worker processes.
 
     Poses are float32 metres in the camera's axes (x right, y down, z away), with the root at the origin.
+    `joint_names` are their joints', and `bones` has a joint and its parent for each but the root, parents first.
     """
 
     def __init__(self, bundle: Bundle, artifact: Artifact, threads: int | None = None) -> None:
         self.runner = open_checked(bundle, artifact, threads)
         self.frontend = bundle.frontend
         self.joint_names = bundle.manifest.skeleton.joint_names
+        self.bones = bundle.manifest.skeleton.bones
         self.backend, self.precision, self.device = str(artifact.backend), artifact.precision, self.runner.device
         self.description = describe(bundle, artifact, self.runner)
-        self._steps = fastest_frontend(bundle)
+        self.steps = fastest_frontend(bundle)
         self._gpu_lift = GpuLift(bundle, self.runner) if isinstance(self.runner, GpuRunner) else None
         self._input_shape = (len(self.joint_names), 2)
         self._opened_from = (_only_for(self.backend, bundle), self.backend, self.precision, threads)
@@ -64,8 +67,12 @@ class Lifter:
             backend: `auto` takes the first that passes. One that is asked for by name is never swapped.
             threads: How many share a large batch on the CPU. The default is every core that the process may use.
         """
-        if threads is not None and threads < 1:
-            raise InputError(f"threads is {threads}; expected at least 1")
+        if not isinstance(model, str | os.PathLike):
+            raise InputError(f"model is {model!r}; expected a path, or a built-in model's name such as 'body'")
+        if not isinstance(backend, str):
+            raise InputError(f"backend is {backend!r}; expected auto or one of: {', '.join(BACKENDS)}")
+        if threads is not None and not (isinstance(threads, int | np.integer) and threads >= 1):
+            raise InputError(f"threads is {threads!r}; expected a whole number, at least 1")
         lifter = open_model(model, backend, lambda bundle, artifact: cls(bundle, artifact, threads))
         _log.info("Running %s.", lifter.description)
         return lifter
@@ -112,7 +119,8 @@ class Lifter:
         """A detector's points to poses (B, J, 3). A person who cannot be lifted comes back as NaN.
 
         Args:
-            pixels: (B, K, 2), or [] for nobody. NaN, (0, 0) and sentinels such as (-1, -1) are missing points.
+            pixels: (B, K, 2), or (B, K, 3) with a score for each point, or [] for nobody. NaN, (0, 0), sentinels such
+                as (-1, -1) and masked values are missing points.
             layout: The order of the K points, such as `coco17`. It may be left out if only one layout has K.
             image_size: (width, height), once or for each person. Short for `camera=Camera(image_size, focal_px)`.
             scores: (B, K), the detector's confidence from 0 to 1.
@@ -123,19 +131,19 @@ class Lifter:
             max_misfit: How far a pose may miss the person's joints, as a share of their size.
             out, stream: As for `run`, if the pixels are on the GPU. Then `camera` and `side` may be there too.
         """
+        camera, max_misfit = _chosen_camera(camera, image_size, focal_px), positive_misfit(max_misfit)
         if not isinstance(pixels, np.ndarray) and on_gpu(pixels):
             if self._gpu_lift is None:
                 raise self._needs_gpu_backend()
-            camera, max_misfit = _chosen_camera(camera, image_size, focal_px), _checked_misfit(max_misfit)
             return self._gpu_lift.lift(pixels, layout, scores, camera, side, min_score, max_misfit, out, stream)
         _refuse_gpu_arguments(out, stream)
-        batch = self._batch(pixels, layout, image_size, scores, focal_px, side, min_score, camera)
+        batch = self.frontend.batch(pixels, layout, scores, camera, side, min_score)
         if not 0 < len(batch.pixels) <= _ROWS_AT_ONCE:
             return self._lift(batch, max_misfit).poses
         # A live loop need not pay for the other results.
-        poses = self._steps.poses(batch, self.runner.run, _checked_misfit(max_misfit))
+        poses = self.steps.poses(batch, self.runner.run, max_misfit)
         if math.isnan(poses[0, 0, 0]) and np.isnan(poses[:, 0, 0]).all():
-            refuse_fractions(batch)
+            self.frontend.refuse_wrong_units(batch)
         return poses
 
     def lift_in_full(
@@ -152,7 +160,8 @@ class Lifter:
         max_misfit: float = MAX_MISFIT,
     ) -> Lifts:
         """`lift`, with each person's root, validity, seen joints and misfit from the same pass."""
-        batch = self._batch(pixels, layout, image_size, scores, focal_px, side, min_score, camera)
+        camera = _chosen_camera(camera, image_size, focal_px)
+        batch = self.checked_batch(pixels, layout, scores, camera, side, min_score)
         return self._lift(batch, max_misfit)
 
     def lift_people(self, people: People, min_score: float | None = None, max_misfit: float = MAX_MISFIT) -> Lifts:
@@ -192,44 +201,54 @@ class Lifter:
 
         The model gives people an average size, so one who is 10% taller is placed 10% nearer.
         """
-        batch = self._batch(pixels, layout, image_size, scores, focal_px, side, min_score, camera)
-        if (focal_px if camera is None else camera.focal_px) is None:
+        camera = _chosen_camera(camera, image_size, focal_px)
+        batch = self.checked_batch(pixels, layout, scores, camera, side, min_score)
+        if camera is None or camera.focal_px is None:
             raise InputError("placing a person needs both image_size and focal_px, or a camera with a focal length")
         poses, shape = numbers(poses, "poses"), (len(batch.pixels), len(self.joint_names), 3)
         if poses.shape != shape and not poses.size == len(batch.pixels) == 0:
             raise InputError(f"poses has shape {poses.shape}; expected {shape}, as lift() gives")
-        return self.frontend.locate(batch, poses.reshape(shape))
+        if not len(batch.pixels):
+            return np.empty((0, 3), np.float32)
+        return self.steps.locate(batch, poses)
 
-    def _batch(
+    def checked_batch(
         self,
         pixels: ArrayLike,
         layout: str | None,
-        image_size: ArrayLike | None,
         scores: ArrayLike | None,
-        focal_px: ArrayLike | None,
+        camera: Camera | None,
         side: Side,
         min_score: float | None,
-        camera: Camera | None,
     ) -> Batch:
+        """`lift`'s arguments, which must be on the host."""
         if not isinstance(pixels, np.ndarray) and on_gpu(pixels):
             raise InputError("pixels is on a GPU, where only lift() and run() work; copy it to the host")
-        camera = _chosen_camera(camera, image_size, focal_px)
         return self.frontend.batch(pixels, layout, scores, camera, side, min_score)
 
+    def lift_and_survey(self, batch: Batch, max_misfit: float) -> tuple[Lifts, np.ndarray]:
+        """For a `Pipeline`: one frame's lifts, and each person's extent (B, 3)."""
+        if not len(batch.pixels):
+            return Lifts.empty(0, len(self.joint_names)), np.empty((0, 3))
+        lifts, extents = self.steps.lift_and_survey(batch, self.runner.run, max_misfit)
+        if not (lifts.valid[0] or lifts.valid.any()):
+            self.frontend.refuse_wrong_units(batch)
+        return lifts, extents
+
     def _lift(self, batch: Batch, max_misfit: float) -> Lifts:
-        lifts = self._lift_rows(batch, _checked_misfit(max_misfit))
+        lifts = self._lift_rows(batch, positive_misfit(max_misfit))
         if not lifts.valid.any():
-            refuse_fractions(batch)
+            self.frontend.refuse_wrong_units(batch)
         return lifts
 
     def _lift_rows(self, batch: Batch, max_misfit: float) -> Lifts:
         count = len(batch.pixels)
         if 0 < count <= _ROWS_AT_ONCE:
-            return self._steps.lift(batch, self.runner.run, max_misfit)
+            return self.steps.lift(batch, self.runner.run, max_misfit)
         lifts = Lifts.empty(count, len(self.joint_names))
         for start in range(0, count, _ROWS_AT_ONCE):
             rows = slice(start, start + _ROWS_AT_ONCE)
-            parts = self._steps.lift(batch.rows(rows), self.runner.run, max_misfit)
+            parts = self.steps.lift(batch.rows(rows), self.runner.run, max_misfit)
             for whole, part in zip(lifts, parts, strict=True):
                 whole[rows] = part
         return lifts
@@ -252,12 +271,6 @@ def _chosen_camera(camera: Camera | None, image_size: Any, focal_px: Any) -> Cam
 
 
 _remembered_camera = lru_cache(maxsize=64)(Camera.of)  # checking a camera takes longer than lifting a person
-
-
-def _checked_misfit(max_misfit: float) -> float:
-    if not (isinstance(max_misfit, int | float | np.number) and max_misfit > 0):
-        raise InputError(f"max_misfit is {max_misfit!r}; expected a positive share, such as {MAX_MISFIT}")
-    return float(max_misfit)
 
 
 def _refuse_gpu_arguments(out: Any, stream: Any) -> None:

@@ -2,8 +2,8 @@
 //
 //   run_lift FILE ENTRY
 //
-// stdin holds the call's record and the poses, each as a 64-bit size and that many bytes. Then come the arrays that the
-// record points to, each after its field's number. All go back to stdout in the same order, without their sizes.
+// stdin holds the call's record, as a 64-bit size and that many bytes. Then come the arrays that the record points to,
+// each likewise after its field's number. All go back to stdout in the same order, without their sizes.
 // Each ends at a page that cannot be touched.
 #include <sys/mman.h>
 
@@ -42,9 +42,8 @@ int main(int, char** argv) {
 
   std::vector<std::string_view> arrays;
   char** record = reinterpret_cast<char**>(read_array(arrays));
-  char* poses = read_array(arrays);
   for (std::uint64_t field = 0; read_number(field);) record[field] = read_array(arrays);
 
-  reinterpret_cast<void (*)(char**, char*)>(code + std::atol(argv[2]))(record, poses);
+  reinterpret_cast<void (*)(char**)>(code + std::atol(argv[2]))(record);
   for (const std::string_view array : arrays) std::fwrite(array.data(), 1, array.size(), stdout);
 }

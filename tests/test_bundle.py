@@ -86,8 +86,8 @@ def test_a_backend_of_a_later_release_is_passed_over(own_bundle):
 
 
 def test_a_newer_format(own_bundle):
-    (own_bundle / "manifest.json").write_text('{"format_version": 3}')
-    with pytest.raises(InputError, match="version 3"):
+    (own_bundle / "manifest.json").write_text('{"format_version": 99}')
+    with pytest.raises(InputError, match="version 99"):
         read_bundle(own_bundle)
 
 
@@ -181,7 +181,7 @@ def test_compile_upgrades_format_1_in_place(tmp_path):
     before = read_bundle(old)
     gfdeploy("compile", old, "--target", "onnx", "--out", old)
     after = read_bundle(old)
-    assert (after.manifest.format_version, after.manifest.model) == (2, before.manifest.model)
+    assert (after.manifest.format_version, after.manifest.model) == (3, before.manifest.model)
     assert not list(old.glob("*.cubin"))
     assert drift_mm(Lifter.load(old).run(before.probes[0]), before.probes[1]) < 1
 

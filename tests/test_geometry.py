@@ -1,7 +1,6 @@
 """The steps of `lift` around the network, on NumPy and as the CPU's machine code. No model is needed."""
 
 from functools import cache
-from types import SimpleNamespace
 
 import msgspec
 import numpy as np
@@ -22,6 +21,7 @@ from graformer_deploy.pose.lift_probes import flat_network
 from graformer_deploy.pose.skeleton import BODY16, H36M17, HAND21, parse_skeleton
 from graformer_deploy.pose.synthetic.scenes import synthetic_poses
 from graformer_deploy.runtime.lift_cpu import MachineFrontend
+from graformer_deploy.runtime.machine_code import LoadedCode
 
 BODY = Frontend.of(BODY16, NORMALISATION)
 CAMERA = Camera((1000, 1000), 1145)
@@ -38,10 +38,11 @@ seeds = st.integers(0, 2**16)
 
 @cache
 def compiled_steps(skeleton, instructions):
-    code, entries = machine_code(lift_module(Frontend.of(skeleton, NORMALISATION)), PROCESSORS[instructions])
-    bundle = SimpleNamespace(files={"lift": code}, manifest=SimpleNamespace(skeleton=skeleton))
+    module, entry_points = lift_module(Frontend.of(skeleton, NORMALISATION))
+    code, entries = machine_code(module, PROCESSORS[instructions])
     try:
-        return MachineFrontend(bundle, SimpleNamespace(file="lift", code=MachineCode(instructions, len(code), entries)))
+        loaded = LoadedCode(code, MachineCode(instructions, len(code), entries))
+        return MachineFrontend(loaded, entry_points, skeleton.joints)
     except UnavailableError as reason:
         pytest.skip(str(reason))
 
@@ -66,7 +67,7 @@ def with_points(points, value, pixels=STANDING):
     return changed
 
 
-@pytest.mark.parametrize("form", ["numpy", "avx512", "avx2"])
+@pytest.mark.parametrize("form", ["numpy", "avx2", "sse2"])
 @pytest.mark.parametrize("model", ["body", "hand"])
 def test_the_shared_vectors(model, form):
     case, usable = vectors(model), ~np.isnan(vectors(model).expected.misfit)

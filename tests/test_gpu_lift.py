@@ -71,6 +71,8 @@ def test_the_other_options(fast, host):
         poses = fast.lift(arrays[0], "coco17", scores=arrays[1], **options)
         assert_as_on_host(poses.numpy(), host.lift(pixels, "coco17", scores=scores, **options))
     assert_as_on_host(fast.lift(GpuArray(pixels)[::2], "coco17").numpy(), host.lift(pixels[::2], "coco17"))
+    assert_as_on_host(fast.lift(GpuArray(points), "coco17").numpy(), host.lift(pixels, "coco17", scores=scores))
+    assert np.isnan(fast.lift(GpuArray(points[:1] * np.float32([1, 1, 100])), "coco17").numpy()).all()
     whole_body = np.pad(pixels, ((0, 0), (0, 116), (0, 0)))
     assert_as_on_host(fast.lift(GpuArray(whole_body)).numpy(), host.lift(whole_body))
     assert fast.lift(GpuArray(pixels[:0]), "coco17").shape == (0, 16, 3)
@@ -132,7 +134,7 @@ def test_unusable_arguments(fast, host):
     array = GpuArray(points)
     pixels = array[..., :2]
     for arguments, cause in (
-        ({"pixels": array}, "with scores in scores="),
+        ({"pixels": array, "scores": array[..., 2]}, "third column of scores"),
         ({"pixels": pixels[0]}, "pixels has shape"),
         ({"pixels": pixels[:, :16]}, r"expected \(people, 17, 2\)"),
         ({"pixels": array[..., ::2]}, "y must follow its x"),

@@ -95,7 +95,7 @@ def test_the_graph_states_its_interface_and_has_no_branch(case):
 
 def test_compile_verifies_each_lift_artifact(bundle):
     artifacts = {artifact.file: artifact for artifact in read_bundle(bundle).manifest.lift_artifacts}
-    assert {"lift.fp32.onnx", "lift.fp16.onnx", "lift.fp32.pt", "lift.fp16.pt", "lift.neon.bin"} <= set(artifacts)
+    assert {"lift.fp32.onnx", "lift.fp16.onnx", "lift.fp32.pt", "lift.fp16.pt", "lift.armv8.bin"} <= set(artifacts)
     assert artifacts["lift.fp32.onnx"].verified and 0 < artifacts["lift.fp32.onnx"].max_drift_mm < 0.1
     assert not artifacts["lift.fp16.onnx"].verified and 0.01 < artifacts["lift.fp16.onnx"].mean_drift_mm < 1
 

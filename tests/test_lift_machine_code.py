@@ -1,5 +1,7 @@
-"""A bundle's code for the steps of `lift`, under qemu, for the processors that this machine may not be."""
+"""A bundle's pre- and post-processing code under qemu, called from its manifest alone, with no byte to spare."""
 
+import io
+import json
 import platform
 import shutil
 import struct
@@ -13,7 +15,6 @@ from lift_vectors import assert_same_lifts, vectors
 from graformer_deploy.bundle.directory import read_bundle
 from graformer_deploy.pose.frontend import Lifts
 from graformer_deploy.pose.lift_probes import flat_network
-from graformer_deploy.runtime.lift_cpu import CALL_FIELDS, Workspace
 
 pytestmark = pytest.mark.skipif(platform.machine() != "x86_64", reason="its tools are for an x86-64 host")
 
@@ -21,10 +22,10 @@ pytestmark = pytest.mark.skipif(platform.machine() != "x86_64", reason="its tool
 @pytest.fixture(
     scope="module",
     params=[
-        ("avx2", "g++", ["qemu-x86_64", "-cpu", "Haswell"]),
-        ("neon", "aarch64-linux-gnu-g++", ["qemu-aarch64", "-cpu", "cortex-a76"]),
+        ("sse2", "g++", ["qemu-x86_64", "-cpu", "qemu64"]),
+        ("armv8", "aarch64-linux-gnu-g++", ["qemu-aarch64", "-cpu", "cortex-a53"]),
     ],
-    ids=["avx2", "neon"],
+    ids=["sse2", "armv8"],
 )
 def emulated_cpu(request, tmp_path_factory):
     instructions, compiler, emulator = request.param
@@ -35,39 +36,49 @@ def emulated_cpu(request, tmp_path_factory):
     return instructions, [*emulator, program]
 
 
-def call(command, numbers, arrays, poses):
-    """The poses and the workspace, which is the last of the arrays, after one call."""
-    record = struct.pack("".join(CALL_FIELDS.values()), *(numbers.get(field, 0) for field in CALL_FIELDS))
-    given = struct.pack("q", len(record)) + record + struct.pack("q", poses.nbytes) + poses.tobytes()
-    for field, array in arrays.items():
-        given += struct.pack("qq", list(CALL_FIELDS).index(field), array.nbytes) + array.tobytes()
-    after = subprocess.run(command, input=given, capture_output=True, check=True).stdout
-    new_poses = np.frombuffer(after, np.float32, poses.size, len(record)).reshape(poses.shape)
-    return new_poses, np.frombuffer(after[-arrays["workspace"].nbytes :], np.uint8)
+def call(command, entry_point, arguments):
+    """The arguments that are arrays, after one call."""
+    names = [name for name, _ in entry_point["arguments"]]
+    arrays = {name: arguments[name] for name in names if isinstance(arguments[name], np.ndarray)}
+    letters = "".join("d" if kind == "f64" else "q" for _, kind in entry_point["arguments"])
+    record = struct.pack(letters, *(0 if name in arrays else arguments[name] for name in names))
+    given = struct.pack("q", len(record)) + record
+    for name, array in arrays.items():
+        given += struct.pack("qq", names.index(name), array.nbytes) + array.tobytes()
+    after = io.BytesIO(subprocess.run(command, input=given, capture_output=True, check=True).stdout[len(record) :])
+    return {name: np.frombuffer(after.read(a.nbytes), a.dtype).reshape(a.shape) for name, a in arrays.items()}
 
 
 @pytest.mark.parametrize(("model", "fixture"), [("body", "bundle"), ("hand", "hand_bundle")])
 def test_the_shared_vectors_people(request, emulated_cpu, model, fixture):
     (instructions, command), path = emulated_cpu, request.getfixturevalue(fixture)
-    bundle, batch = read_bundle(path), vectors(model).batch
-    (artifact,) = (each for each in bundle.manifest.lift_artifacts if each.file == f"lift.{instructions}.bin")
-    prepare, finish = (
-        [*command, path / artifact.file, str(artifact.code.entries[name])] for name in ("prepare", "finish")
+    manifest, batch = json.loads((path / "manifest.json").read_text()), vectors(model).batch
+    (artifact,) = (each for each in manifest["lift_artifacts"] if each["file"] == f"lift.{instructions}.bin")
+    (count, points, _), joints = batch.pixels.shape, len(manifest["skeleton"]["joint_names"])
+    sections = manifest["entry_points"]["prepare"]["workspace"]
+    workspace = np.dtype([(name, {"f32": "f4", "u8": "u1"}[kind], (count, length)) for name, kind, length in sections])
+    arguments = {
+        "count": count,
+        **{"pixels": batch.pixels, "pixels_itemsize": 4, "pixels_person_stride": 8 * points, "pixels_point_stride": 8},
+        **{"scores": batch.scores.astype(float), "scores_itemsize": 8},
+        **{"scores_person_stride": 8 * points, "scores_point_stride": 8},
+        **{"table_rows": points, "table_points": batch.table.points, "table_weights": batch.table.weights},
+        **{"lens": batch.lens, "lens_stride": 48, "left": batch.left, "left_stride": 1},
+        **{"min_score": np.nan, "max_misfit": 0.15},
+        **{"inputs": np.zeros((count, joints, 2), np.float32), "workspace": np.zeros((), workspace)},
+    }
+
+    def run(name):
+        entry = [path / artifact["file"], str(artifact["code"]["entries"][name])]
+        arguments.update(call([*command, *entry], manifest["entry_points"][name], arguments))
+        return arguments["workspace"]
+
+    run("prepare")
+    arguments["poses"] = flat_network(arguments["inputs"])
+    after = run("finish")
+    lifts = Lifts(
+        arguments["poses"], after["roots"], after["valid"][:, 0] > 0, after["seen"] > 0, after["misfit"][:, 0]
     )
-    count, joints = len(batch.pixels), bundle.manifest.skeleton.joints
-    workspace = Workspace(joints)
-    numbers = {"count": count, "pixels_itemsize": 4, "scores_itemsize": 8, "point_count": batch.table.count}
-    numbers |= {"lens_stride": 48, "left_stride": 1, "min_score": np.nan, "max_misfit": 0.15}
-    arrays = {"pixels": batch.pixels, "scores": batch.scores.astype(np.float64), "lens": batch.lens, "left": batch.left}
-    arrays |= {"points": batch.table.points, "weights": batch.table.weights}
-    arrays["workspace"] = np.zeros(count * workspace.bytes_each, np.uint8)
-
-    def section(name, dtype, *shape):
-        return np.ndarray((count, *shape), dtype, arrays["workspace"], count * workspace.starts[name])
-
-    _, arrays["workspace"] = call(prepare, numbers, arrays, np.zeros(0, np.float32))
-    poses, arrays["workspace"] = call(finish, numbers, arrays, flat_network(section("inputs", np.float32, joints, 2)))
-    roots, misfit = section("roots", np.float32, 3), section("misfit", np.float32)
-    lifts = Lifts(poses, roots, section("valid", bool), section("seen", bool, joints), misfit)
     assert lifts.valid.sum() > count / 2
-    assert_same_lifts(lifts, bundle.frontend.lift(batch, flat_network))
+    assert_same_lifts(lifts, read_bundle(path).frontend.lift(batch, flat_network))
+    np.testing.assert_allclose(run("locate")["roots"], lifts.roots, atol=1e-4)

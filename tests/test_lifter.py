@@ -1,4 +1,3 @@
-import logging
 import multiprocessing
 import os
 import pickle
@@ -213,18 +212,6 @@ def test_a_network_that_overflows_is_an_error_and_not_a_missing_person(bundle, m
     for call in (partial(broken.lift, PEOPLE.keypoints_px), partial(broken.run, np.zeros((1, 16, 2)))):
         with pytest.raises(CheckError, match="overflowed"):
             call()
-
-
-def test_machine_code_that_disagrees_with_numpy_is_not_used(bundle, caplog):
-    held = read_bundle(bundle)
-    stricter = msgspec.structs.replace(held.manifest.normalisation, min_joint_share=1.0)
-    held = replace(held, manifest=msgspec.structs.replace(held.manifest, normalisation=stricter))
-    with caplog.at_level(logging.WARNING):
-        lifter = Lifter(held, worth_running(held, "onnxruntime")[0])
-    assert "Not using lift." in caplog.text
-    pixels = PEOPLE.keypoints_px[:2].copy()
-    pixels[0, 3] = np.nan
-    assert lifter.lift_in_full(pixels, **CAMERA).valid.tolist() == [False, True]
 
 
 def test_a_pickled_lifter_needs_no_files(own_bundle):

@@ -16,8 +16,8 @@ import msgspec
 import numpy as np
 
 from graformer_deploy.bundle.manifest import FORMAT_VERSION, Manifest, Precision, Version
-from graformer_deploy.errors import InputError
-from graformer_deploy.pose.frontend import Frontend
+from graformer_deploy.errors import InputError, UnavailableError
+from graformer_deploy.pose.frontend import Frontend, with_file_layouts
 from graformer_deploy.system.files import check_writable, exchange, sync
 
 MANIFEST, SEAL = "manifest.json", "manifest.sha256"
@@ -48,12 +48,30 @@ class Bundle:
     @cached_property
     def frontend(self) -> Frontend:
         layouts = {name: np.array(rows, dtype=float) for name, rows in self.manifest.layouts.items()}
-        return Frontend(self.manifest.skeleton, self.manifest.normalisation, layouts)
+        skeleton = self.manifest.skeleton
+        if self.manifest.format_version < 3:
+            layouts = with_file_layouts(layouts, skeleton)
+        return Frontend(skeleton, self.manifest.normalisation, layouts)
+
+    @property
+    def checkpoint(self) -> bytes:
+        if CHECKPOINT not in self.files:
+            raise UnavailableError("this bundle was stripped of its checkpoint; use the one that it was stripped from")
+        return self.files[CHECKPOINT]
 
     @cached_property
     def probes(self) -> tuple[np.ndarray, np.ndarray]:
         """Inputs, and the FP32 network's root-relative outputs."""
         return np.load(io.BytesIO(self.files[PROBE_INPUTS])), np.load(io.BytesIO(self.files[PROBE_OUTPUTS]))
+
+    @cached_property
+    def lift_probes(self) -> dict[str, np.ndarray]:
+        """Each column (rows, length) of the manifest's `lift_probes`, by name."""
+        probes = self.manifest.lift_probes
+        assert probes is not None
+        ends = np.cumsum([column.length for column in probes.columns])
+        columns = np.hsplit(np.load(io.BytesIO(self.files[probes.file])), ends[:-1])
+        return {column.name: values for column, values in zip(probes.columns, columns, strict=True)}
 
 
 def read_bundle(path: str | Path) -> Bundle:
@@ -96,7 +114,7 @@ def _read(path: Path) -> Bundle:
     for name, digest in manifest.files.items():
         if sha256(files[name]) != digest:
             raise damaged(f"{name} does not match its SHA-256")
-    needed = [CHECKPOINT, PROBE_INPUTS, PROBE_OUTPUTS]
+    needed = [PROBE_INPUTS, PROBE_OUTPUTS, *([manifest.lift_probes.file] if manifest.lift_probes else [])]
     needed += [artifact.file for artifact in manifest.artifacts + manifest.lift_artifacts]
     if unlisted := [name for name in needed if name not in files]:
         raise damaged(f"its manifest has no SHA-256 for {unlisted[0]!r}, or names a file outside the bundle")
@@ -134,7 +152,10 @@ def write_bundle(bundle: Bundle, path: Path) -> None:
     digests = {name: sha256(content) for name, content in sorted(bundle.files.items())}
     manifest = msgspec.structs.replace(bundle.manifest, files=digests)
     text = msgspec.json.format(msgspec.json.encode(manifest), indent=1)
-    text = re.sub(rb"\[\n[-+\d\s.,e]*\]", lambda row: b"".join(row[0].split()), text)  # a row of numbers on one line
+    text = re.sub(
+        rb'\[\n\s*"\w+",\n(\s*("\w+"|[\w.-]+),?\n){1,2}\s*\]', _on_one_line, text
+    )  # an argument, a section or a column
+    text = re.sub(rb"\[\n[-+\d\s.,e]*\]", _on_one_line, text)  # a row of numbers
     draft = path.with_name(f".draft-{uuid4().hex[:8]}")
     draft.mkdir(parents=True)
     try:
@@ -154,6 +175,10 @@ def write_bundle(bundle: Bundle, path: Path) -> None:
                 exchange(draft, path)
     finally:
         shutil.rmtree(draft, ignore_errors=True)
+
+
+def _on_one_line(row: re.Match[bytes]) -> bytes:
+    return b"".join(row[0].split())
 
 
 def _copy_additions(old: Path, new: Path) -> None:

@@ -3,6 +3,8 @@
 import numpy as np
 from msgspec import Struct
 
+from graformer_deploy.bundle.entry_points import EntryPoint
+
 WARP = 32
 """Threads that work on one pose. Each joint has one of them, so this is also the most joints."""
 BLOCK_POSES = 8
@@ -15,24 +17,27 @@ BEFORE_ENTRY, AFTER_ENTRY = "lift_before", "lift_after"
 LENS = ("fx", "fy", "cx", "cy", "k1", "k2", "p1", "p2", "k3", "k4", "k5", "k6")
 
 ARGUMENTS = {
-    "inputs": "Q",
-    "poses": "Q",
-    "constants": "Q",
-    "batch": "I",
-    "table": "Q",  # null for the bare network, which ignores all that follow
-    "scores": "Q",
-    "inputs_person_stride": "I",
-    "inputs_point_stride": "I",
-    "scores_person_stride": "I",
-    "scores_point_stride": "I",
-    "cameras": "Q",
-    "left_flags": "Q",
-    "left_bits": "Q",
-    "min_score": "f",
-    "max_misfit": "f",
-    **dict.fromkeys(LENS, "f"),
+    "inputs": "pointer",
+    "poses": "pointer",
+    "constants": "pointer",
+    "batch": "u32",
+    "table": "pointer",  # null for the bare network, which ignores all that follow
+    "scores": "pointer",
+    "inputs_person_stride": "u32",
+    "inputs_point_stride": "u32",
+    "scores_person_stride": "u32",
+    "scores_point_stride": "u32",
+    "cameras": "pointer",
+    "left_flags": "pointer",
+    "left_bits": "u64",
+    "min_score": "f32",
+    "max_misfit": "f32",
+    **dict.fromkeys(LENS, "f32"),
 }
-"""Each argument in order, with its type as `struct` writes it: 64 or 32 bits unsigned, or a float."""
+"""Each argument in order, with its type."""
+
+GPU_KERNEL = EntryPoint.of("direct", ARGUMENTS)
+"""What the manifest records of them. Format 2 has the same, and does not record it."""
 
 TABLE = np.dtype([("points", "i4", WARP), ("weights", "f4", (WARP, WARP))])
 """A layout as `lift` reads it: which of the detector's points it uses, and each one's weight in each joint."""

@@ -5,13 +5,14 @@ from typing import Literal
 from msgspec import Struct
 
 from graformer_deploy.bundle.config import ModelConfig
+from graformer_deploy.bundle.entry_points import EntryPoint, LiftProbes
 from graformer_deploy.bundle.gpu_kernel import Kernel
 from graformer_deploy.bundle.int8_plan import Int8Plan
 from graformer_deploy.bundle.machine_code import MachineCode
 from graformer_deploy.pose.geometry import Normalisation
 from graformer_deploy.pose.skeleton import Skeleton
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 INPUT_NAME, OUTPUT_NAME = "keypoints", "poses"
 
 Precision = Literal["fp32", "fp16", "int8"]
@@ -63,6 +64,8 @@ class Manifest(Struct, frozen=True, kw_only=True):
     config: ModelConfig
     skeleton: Skeleton
     bones: list[tuple[int, int]]
+    takes_height: bool = False
+    """Whether the smoother can give this skeleton a height."""
     normalisation: Normalisation
     units: Literal["m"] = "m"
     precision: Precision
@@ -73,7 +76,10 @@ class Manifest(Struct, frozen=True, kw_only=True):
     artifacts: list[Artifact]
     """The bare network, from normalised joints."""
     lift_artifacts: list[Artifact] = []
-    """The steps of `lift` around the network, with or without it."""
+    """The pre- and post-processing, with or without the network."""
+    entry_points: dict[str, EntryPoint] = {}
+    """How each generated function is called, on every processor."""
+    lift_probes: LiftProbes | None = None
     skipped: dict[str, str]
     assumed: list[str]
     int8: Int8Plan | None = None

@@ -166,7 +166,7 @@ def _print_plans(plans: dict[str, "Int8Plan"]) -> None:
 
 
 def _artifact_row(manifest: "Manifest", artifact: "Artifact") -> list[object]:
-    from graformer_deploy.bundle.format1 import why_withdrawn
+    from graformer_deploy.bundle.withdrawn import why_withdrawn
 
     if reason := why_withdrawn(manifest, artifact):
         return [artifact.target, artifact.file, f"not served: {reason}", None, None]

@@ -56,6 +56,8 @@ class Assembly:
             self._manifest,
             artifacts=list(self._artifacts),
             lift_artifacts=list(self._lift_artifacts),
+            entry_points=dict(self._job.entry_points),
+            lift_probes=next((probes for probes in self._job.lift_probes if probes.file in self._job.files), None),
             skipped=dict(self.skipped),
         )
         return Bundle(manifest, dict(self._job.files))

@@ -9,7 +9,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from graformer_deploy.bundle.directory import Bundle
-from graformer_deploy.bundle.gpu_kernel import BLOCK_POSES, BLOCK_THREADS, LIFT_STEPS, WARP, Kernel
+from graformer_deploy.bundle.gpu_kernel import BLOCK_POSES, BLOCK_THREADS, GPU_KERNEL, LIFT_STEPS, WARP, Kernel
 from graformer_deploy.bundle.manifest import Artifact
 from graformer_deploy.errors import UnavailableError
 from graformer_deploy.export.job import Job
@@ -34,6 +34,7 @@ def write(job: Job) -> list[Artifact]:
         kernels = [kernel_for(kernels, current_gpu().arch)]
     for kernel in kernels:
         job.files[kernel.file], job.files[CONSTANTS] = generate(job.model, job.config.blocks, job.frontend, kernel.arch)
+    job.entry_points["gpu_kernel"] = GPU_KERNEL
     if not job.only_here:
         write_lift_steps(job)  # for an engine that is built from this bundle where it is loaded
     built_with, built_for = f"llvmlite {llvmlite.__version__}", f"sm_{kernels[0].arch} and later"
@@ -44,6 +45,7 @@ def write_lift_steps(job: Job) -> None:
     """Add the kernels with which another GPU backend does `lift` on the device. They need a lane for each joint."""
     if LIFT_STEPS not in job.files and job.model.joints <= WARP:
         job.files[LIFT_STEPS] = lift_steps_ptx(job.frontend)
+        job.entry_points["gpu_kernel"] = GPU_KERNEL
 
 
 @torch.inference_mode()

@@ -2,6 +2,7 @@
 
 import llvmlite
 
+from graformer_deploy.bundle.entry_points import NETWORK
 from graformer_deploy.bundle.manifest import Artifact
 from graformer_deploy.export.job import Job
 from graformer_deploy.kernels.cpu.arithmetic import Arithmetic, Float32, fastest_narrow
@@ -18,6 +19,7 @@ _SHARE_BESIDE_INT8 = 0.25  # drifts add as squares, so this much of the INT8 bud
 
 
 def write(job: Job) -> list[Artifact]:
+    job.entry_points["network"] = NETWORK
     artifacts = []
     for instructions in runnable_instructions()[:1] if job.only_here else PROCESSORS:
         processor, name = PROCESSORS[instructions], f"fused-cpu.{instructions}.bin"

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from graformer_deploy.bundle.config import ModelConfig
+from graformer_deploy.bundle.entry_points import EntryPoint, LiftProbes
 from graformer_deploy.bundle.manifest import DEFAULT_BUDGETS_MM, Precision
 from graformer_deploy.export.int8 import Int8Model
 from graformer_deploy.model.folded import FoldedGraFormer
@@ -39,6 +40,10 @@ class Job:
     """By file name, from inputs to poses. A writer may add one for an artifact that might not run here."""
     files: dict[str, bytes] = field(default_factory=dict)
     """Writers add to these, and may read those of earlier targets."""
+    entry_points: dict[str, EntryPoint] = field(default_factory=dict)
+    """Writers of generated code add how it is called."""
+    lift_probes: list[LiftProbes] = field(default_factory=list)
+    """The writer of the CPU's pre- and post-processing adds one."""
 
     @property
     def float_precision(self) -> Precision:

@@ -7,8 +7,8 @@ from typing import NamedTuple
 from uuid import uuid4
 
 from graformer_deploy.bundle.directory import Bundle, write_bundle
-from graformer_deploy.bundle.format1 import UPGRADE, why_withdrawn
 from graformer_deploy.bundle.manifest import INPUT_NAME, OUTPUT_NAME, Artifact
+from graformer_deploy.bundle.withdrawn import UPGRADE, why_withdrawn
 from graformer_deploy.errors import InputError
 from graformer_deploy.runtime.backends import BACKENDS
 from graformer_deploy.runtime.runner import required_artifacts

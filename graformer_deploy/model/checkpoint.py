@@ -50,7 +50,7 @@ def save_checkpoint(checkpoint: Checkpoint, path: Path) -> None:
 
 def network_in(bundle: Bundle) -> GraFormer:
     """The unfolded network that a bundle was compiled from."""
-    weights = safetensors.torch.load(bundle.files[CHECKPOINT])
+    weights = safetensors.torch.load(bundle.checkpoint)
     return build_network(bundle.manifest.config, bundle.manifest.skeleton, weights, Path(CHECKPOINT))
 
 

@@ -36,6 +36,12 @@ def track_ids(ids: ArrayLike, count: int) -> list[int]:
     return [int(each) if 0 <= each < 2**63 else -1 for each in given.tolist()]
 
 
+def positive_misfit(max_misfit: float) -> float:
+    if not (isinstance(max_misfit, int | float | np.number) and max_misfit > 0):
+        raise InputError(f"max_misfit is {max_misfit!r}; expected a positive share, such as 0.15")
+    return float(max_misfit)
+
+
 def is_short(values: np.ndarray, limit: float) -> bool:
     """The quickest proof that a few values are all finite and within a limit: that their vector is shorter than it.
 

@@ -12,15 +12,34 @@ from graformer_deploy.errors import CheckError, InputError
 from graformer_deploy.pose import geometry
 from graformer_deploy.pose.arguments import is_short, numbers
 from graformer_deploy.pose.camera import Camera
-from graformer_deploy.pose.geometry import MAX_MISFIT, MIN_GUESS_SCORE, MIN_SCORE, Normalisation, Thresholds, View
-from graformer_deploy.pose.layouts import layout_matrices
+from graformer_deploy.pose.geometry import (
+    MAX_MISFIT,
+    MIN_GUESS_SCORE,
+    MIN_SCORE,
+    SCORE_CEILING,
+    Fault,
+    Normalisation,
+    Thresholds,
+    View,
+)
+from graformer_deploy.pose.layouts import FILE_LAYOUTS, layout_matrices, layout_matrix
 from graformer_deploy.pose.lens import Lens
+from graformer_deploy.pose.names import layout_of_names
 from graformer_deploy.pose.operations import ArrayOperations
-from graformer_deploy.pose.skeleton import Skeleton
+from graformer_deploy.pose.skeleton import SKELETONS, Skeleton
 
-MIN_PIXEL = 3.0  # MediaPipe's fractions pass 1 for joints that are out of view
+MIN_PIXEL = geometry.MIN_PIXEL
 
 OVERFLOW = "the network overflowed on this input; compile it with --precision fp32"
+_FAULTS = {
+    Fault.FRACTIONS: (
+        "the points look like fractions of the image; expected pixels, so multiply x by the width and y by the height"
+    ),
+    Fault.HIGH_SCORES: (
+        "the scores are far above 1; expected 0 to 1, so divide them by the detector's full score, "
+        "or give min_score on their scale"
+    ),
+}
 
 Side = str | Sequence[str] | np.ndarray | None
 Network = Callable[[np.ndarray], np.ndarray]
@@ -51,7 +70,7 @@ class Lifts(NamedTuple):
 
 
 class LayoutTable(NamedTuple):
-    """A layout as generated code reads it: the points that it uses, padded to the same number for every layout."""
+    """A layout as generated code reads it: the points that it uses, and their weights."""
 
     points: np.ndarray  # int32 (U,)
     weights: np.ndarray  # float32 (U, J)
@@ -61,7 +80,7 @@ class LayoutTable(NamedTuple):
 class Batch(NamedTuple):
     """The arguments of `lift`, once checked. `lens` and `left` have one row for everybody, or one for each."""
 
-    pixels: np.ndarray  # (B, K, 2), of any real type
+    pixels: np.ndarray  # (B, K, 2) of any real type; or (B, K, 3), of which `scores` is the last column
     scores: np.ndarray | None  # (B, K)
     table: LayoutTable
     lens: np.ndarray  # float32 (1 or B, 12)
@@ -88,7 +107,7 @@ class Frontend:
 
     @classmethod
     def of(cls, skeleton: Skeleton, normalisation: Normalisation) -> "Frontend":
-        return cls(skeleton, normalisation, layout_matrices(skeleton))
+        return cls(skeleton, normalisation, with_file_layouts(layout_matrices(skeleton), skeleton))
 
     def batch(
         self,
@@ -100,12 +119,10 @@ class Frontend:
         min_score: float | None = None,
     ) -> Batch:
         """Check the arguments, which are those of `Lifter.lift`."""
-        points, table = self._points(pixels, layout, side)
+        points, scores, table = self._points(pixels, scores, layout, side)
         count = len(points)
-        if count == 0:
-            scores, side = None, "right"
-        lens, left = self.lens(camera, count), self.left(side, count)
-        return Batch(points, _scores_of(points, scores), table, lens, left, self.thresholds(min_score))
+        lens, left = self.lens(camera, count), self.left(side if count else "right", count)
+        return Batch(points, scores, table, lens, left, self.thresholds(min_score))
 
     def graph_batch(self, points: ArrayLike, camera: ArrayLike, left: ArrayLike | None, layout: str | None) -> Batch:
         """From the lift graph's inputs, of which only the shapes are checked."""
@@ -116,7 +133,7 @@ class Frontend:
         if vectors.shape != (count, 9):
             raise InputError(f"camera has shape {vectors.shape}; expected {(count, 9)}")
         side = None if left is None else np.where(numbers(left, "left", bool), "left", "right")
-        batch = self.batch(triples[..., :2], layout, triples[..., 2], None, side)
+        batch = self.batch(triples, layout, None, None, side)
         lens = np.zeros((count, len(Lens._fields)), np.float32)
         lens[:, :9] = vectors
         return batch._replace(lens=lens)
@@ -124,7 +141,7 @@ class Frontend:
     def table(self, layout: str | None, side: Side = None, points: int | None = None) -> LayoutTable:
         """The named layout, or with no name the only one that has this many points."""
         if layout is None:
-            fitting = [name for name, table in self._tables.items() if table.count == points]
+            fitting = self._names_by_count.get(points, [])
             if len(fitting) != 1:
                 names = ", ".join(fitting or self.layouts)
                 raise InputError(f"{points} points do not tell the joint order; name the layout, one of: {names}")
@@ -148,7 +165,7 @@ class Frontend:
     @cached_property
     def table_rows(self) -> int:
         """The most points that any layout uses."""
-        return max(int(matrix.any(axis=0).sum()) for matrix in self.layouts.values())
+        return max(map(_points_used, self.layouts.values()))
 
     def lens(self, camera: Camera | None, count: int | None = None) -> np.ndarray:
         """The fields of `Lens`, as float32 (1, 12) or, for a camera with rows, (count, 12)."""
@@ -175,15 +192,12 @@ class Frontend:
         score = numbers(min_score, "min_score", np.float32)
         if score.ndim or np.isnan(score):
             raise InputError(f"min_score is {min_score!r}; expected a number, such as {MIN_SCORE}")
-        return Thresholds(float(score), float(score))
+        return Thresholds.cut_at(float(score))
 
     def prepare(self, batch: Batch) -> geometry.Prepared:
-        used = batch.table.points
-        scores = np.inf if batch.scores is None else _as_float32(batch.scores[:, used])
         with np.errstate(all="ignore"):  # missing points are NaN or worse until they are masked
-            pixels: np.ndarray = batch.pixels[:, used].astype(self.dtype)
             return geometry.prepare(
-                geometry.Points(pixels[..., 0], pixels[..., 1], scores),
+                self._used_points(batch),
                 batch.table.weights.astype(self.dtype),
                 Lens.of_rows(batch.lens.astype(self.dtype)),
                 batch.left[:, None],
@@ -211,18 +225,35 @@ class Frontend:
     def poses(self, batch: Batch, network: Network, max_misfit: float) -> np.ndarray:
         return self.lift(batch, network, max_misfit).poses
 
+    def lift_and_survey(self, batch: Batch, network: Network, max_misfit: float) -> tuple[Lifts, np.ndarray]:
+        """`lift`, and each person's extent for the tracker."""
+        return self.lift(batch, network, max_misfit), self.survey(batch)[0]
+
     def locate(self, batch: Batch, poses: np.ndarray) -> np.ndarray:
         """The roots (B, 3) that best put these poses (B, J, 3) on the batch's points."""
         prepared = self.prepare(batch)
         with np.errstate(all="ignore"):
-            root, _ = geometry.fit(list(poses.transpose(2, 0, 1)), prepared.joints, prepared.seen, self._numpy)
-            return np.where(prepared.usable, np.hstack(root), np.nan).astype(np.float32)
+            root = geometry.locate(prepared, list(poses.transpose(2, 0, 1)), self._numpy)
+            return np.hstack(root).astype(np.float32)
+
+    def survey(self, batch: Batch) -> tuple[np.ndarray, np.ndarray]:
+        """Each person's extent (B, 3) and `Fault` (B,), as in `geometry.Survey`."""
+        with np.errstate(all="ignore"):
+            extent, fault = geometry.survey(self._used_points(batch), batch.thresholds, self._numpy)
+        return np.hstack(extent).astype(np.float32), fault[:, 0].astype(np.uint8)
+
+    def refuse_wrong_units(self, batch: Batch) -> None:
+        """Raise if everybody has the same `Fault`. Beside people who have none, one such person is only NaN."""
+        extents, faults = self.survey(batch)
+        found = set(faults[extents[:, 2] > 0].tolist())
+        if len(found) == 1 and (message := _FAULTS.get(found.pop())):
+            raise InputError(message)
 
     def view(self, batch: Batch) -> View:
         """The network's inputs as `lift` makes them, for training, calibrating and scoring."""
         prepared = self.prepare(batch)
         if not prepared.usable.any():
-            refuse_fractions(batch)
+            self.refuse_wrong_units(batch)
         return View.of(prepared.input_x, prepared.input_y, prepared.turn, prepared.mirror, prepared.usable)
 
     def joints(
@@ -234,21 +265,28 @@ class Frontend:
         min_score: float | None = None,
     ) -> tuple[np.ndarray, np.ndarray]:
         """The model's joints in pixels (B, J, 2), without guesses, and which were found (B, J)."""
-        points, table = self._points(pixels, layout, side)
+        points, scores, table = self._points(pixels, scores, layout, side)
         present = present_points(points, scores, self.thresholds(min_score).seen)
         used, matrix = table.points, table.weights.T.astype(float)
         return geometry.gather_joints(points[:, used].astype(float), present[:, used], matrix)
 
-    def _points(self, pixels: ArrayLike, layout: str | None, side: Side) -> tuple[np.ndarray, LayoutTable]:
+    def _points(
+        self, pixels: ArrayLike, scores: ArrayLike | None, layout: str | None, side: Side
+    ) -> tuple[np.ndarray, np.ndarray | None, LayoutTable]:
         points = numbers(pixels, "pixels", None)
-        if points.shape[:1] == (0,):  # an empty frame, such as [], shows no layout and has no side
+        shape = points.shape
+        if shape[:1] == (0,):  # an empty frame, such as [], shows no layout and has no side
             table = self.table(layout or self.skeleton.name, "right")
-            return np.empty((0, table.count, 2)), table
-        table = self.table(layout, side, points.shape[1] if points.ndim == 3 else self.skeleton.joints)
-        if points.shape[1:] != (table.count, 2):
-            expected = f"(people, {table.count}, 2) for layout {layout or self.skeleton.name}"
-            raise InputError(f"pixels has shape {points.shape}; expected {expected}, with any scores in scores=")
-        return points, table
+            return np.empty((0, table.count, 2)), None, table
+        table = self.table(layout, side, shape[1] if len(shape) == 3 else self.skeleton.joints)
+        check_points_shape(shape, table.count, layout or self.skeleton.name, scores is not None)
+        return points, points[..., 2] if shape[2] == 3 else _scores_of(points, scores), table
+
+    def _used_points(self, batch: Batch) -> geometry.Points:
+        used = batch.table.points
+        pixels: np.ndarray = batch.pixels[:, used].astype(self.dtype)
+        scores = np.inf if batch.scores is None else _as_float32(batch.scores[:, used])
+        return geometry.Points(pixels[..., 0], pixels[..., 1], scores)
 
     @property
     def _numpy(self) -> ArrayOperations:
@@ -257,17 +295,51 @@ class Frontend:
     @cached_property
     def _default_thresholds(self) -> Thresholds:
         seen = self.normalisation.min_score
-        return Thresholds(float(np.float32(seen)), float(np.float32(min(seen, MIN_GUESS_SCORE))))
+        return Thresholds(float(np.float32(seen)), float(np.float32(min(seen, MIN_GUESS_SCORE))), SCORE_CEILING)
 
     @cached_property
     def _tables(self) -> dict[str, LayoutTable]:
         tables = {}
         for name, matrix in self.layouts.items():
-            used = np.flatnonzero(matrix.any(axis=0))
-            points, weights = np.zeros(self.table_rows, np.int32), np.zeros((self.table_rows, len(matrix)), np.float32)
-            points[: len(used)], weights[: len(used)] = used, matrix.T[used]
-            tables[name] = LayoutTable(points, weights, matrix.shape[1])
+            used = np.flatnonzero(matrix.any(axis=0)).astype(np.int32)
+            tables[name] = LayoutTable(used, np.ascontiguousarray(matrix.T[used], np.float32), matrix.shape[1])
         return tables
+
+    @cached_property
+    def _names_by_count(self) -> dict[int | None, list[str]]:
+        """The layouts that a number of points may stand for. The rarer ones must be named."""
+        names: dict[int | None, list[str]] = {}
+        for name, table in self._tables.items():
+            if name not in FILE_LAYOUTS or name == self.skeleton.name:
+                names.setdefault(table.count, []).append(name)
+        return names
+
+
+def with_file_layouts(layouts: dict[str, np.ndarray], skeleton: Skeleton) -> dict[str, np.ndarray]:
+    """These layouts, and each of `FILE_LAYOUTS` that feeds the skeleton, made as the points of a file are."""
+    added, most_points = {}, max(map(_points_used, layouts.values()))  # generated code has room for no more
+    for name, point_names in FILE_LAYOUTS.items():
+        matrix = None if skeleton.name in SKELETONS else layout_matrix(point_names, skeleton)
+        if matrix is None and (named := layout_of_names(point_names, hands=False)) and named[0] in layouts:
+            nearest, sources = named
+            is_source = [[source == point for point in range(len(point_names))] for source in sources]
+            matrix = layouts[nearest] @ np.array(is_source, float)
+        if name not in layouts and matrix is not None and 0 < _points_used(matrix) <= most_points:
+            added[name] = matrix
+    return layouts | added
+
+
+def _points_used(matrix: np.ndarray) -> int:
+    return int(matrix.any(axis=0).sum())
+
+
+def check_points_shape(shape: tuple[int, ...], count: int, layout: str | None, has_scores: bool) -> None:
+    """Points are rows of x and y, or of x, y and score."""
+    if shape[1:] not in ((count, 2), (count, 3)):
+        expected = f"(people, {count}, 2) for layout {layout}, or (people, {count}, 3) with scores"
+        raise InputError(f"pixels has shape {shape}; expected {expected}")
+    if shape[2] == 3 and has_scores:
+        raise InputError("pixels has a third column of scores, and scores= is given too; if it is z, give [..., :2]")
 
 
 def present_points(points: np.ndarray, scores: ArrayLike | None, min_score: float | None = None) -> np.ndarray:
@@ -285,17 +357,6 @@ def left_hands(side: Side, count: int) -> np.ndarray:
         got = "none" if side is None else repr(side) if sides.ndim == 0 else "other values"
         raise InputError(f"a hand model needs the side, 'left' or 'right', once or for each hand; got {got}")
     return np.broadcast_to(sides == "left", (count,))
-
-
-def refuse_fractions(batch: Batch) -> None:
-    """Raise if the whole batch is in fractions of the image. Beside people in pixels, one such person is only NaN."""
-    pixels = numbers(batch.pixels, "pixels")
-    present = pixels[present_points(pixels, batch.scores, batch.thresholds.seen)]
-    if len(present) and (reach := np.abs(present).max()) < MIN_PIXEL and (present != present[0]).any():
-        raise InputError(
-            f"the points reach only {reach:.2g}, like fractions of the image; "
-            "expected pixels, so multiply x by the width and y by the height"
-        )
 
 
 def check_finite(output: np.ndarray) -> np.ndarray:

@@ -1,10 +1,11 @@
 """All of `lift` but the network: `prepare` goes from pixels to its input, and `finish` from its output to poses.
 
 Both are written in `Operations`, with no branch on data. So the same lines run on NumPy, train on torch, and are
-traced into the lift graph and into the CPU's and the GPU's code. cpp/src/geometry.cpp follows them step by step.
+traced into the lift graph and into the CPU's and the GPU's code.
 """
 
 from collections.abc import Sequence
+from enum import IntEnum
 from types import ModuleType
 from typing import Literal, NamedTuple
 
@@ -23,15 +24,22 @@ MIN_GUESS_SCORE = 0.05
 MAX_MISFIT = 0.15
 """A person is not valid if their pose, projected back, misses their joints by more than this share of their size."""
 MAX_PIXEL = 1e6
+MIN_PIXEL = 3.0
+"""Points that stay below this are fractions of the image. MediaPipe's pass 1 for joints that are out of view."""
+SCORE_CEILING = 2.0
+"""Scores that are mostly above this are on another scale. Some detectors' pass 1 by a little."""
 MAX_INPUT = 20.0
 """No normalised coordinate is this large, and pixels nearly always are."""
 
 _TINY = 1e-30
 _HIGH_SENTINEL = 9999.0
+_MAX_SCORE = 1e30
+_MIN_FRACTIONS_SPREAD = 1e-10  # below this the points are one placeholder
 _MAX_RAY = 1e3  # on the plane z = 1
 _MIN_DEPTH = 0.05  # a point more than 87 degrees from a person's centre is no part of that person
 _MIN_RADIUS = 1e-7  # radians: below this the joints are one point
 _MIN_RADIUS_PX = 1.0  # fractions of the image, given in place of pixels, stay below this
+_NOISE_PX = 1.0  # no detector is more exact, which the misfit of a distant person must allow for
 _MIN_SEEN = 3  # any pose fits two joints
 _WHOLE = 0.99  # of a joint's weight in the layout
 _FRAME_SHARE = 0.98  # some detectors pin what is out of view to the frame's edge
@@ -54,6 +62,8 @@ class Normalisation(Struct, frozen=True, forbid_unknown_fields=True):
     min_joint_share: float = 0.5
     fov_deg: float = 60.0
     """The field of view across the image's longer side that is assumed when no focal length is given."""
+    two_conventions: bool = False
+    """Whether the model knows both a detector's joints and markers', and a missing spine tells it of a detector's."""
 
     def __post_init__(self) -> None:
         if not (0 < self.radius <= 10 and 0 < self.fov_deg < 180 and 0 < self.min_joint_share <= 1):
@@ -73,11 +83,17 @@ class Thresholds(NamedTuple):
 
     seen: Array
     guess: Array
+    ceiling: Array
+
+    @classmethod
+    def cut_at(cls, min_score: Array) -> "Thresholds":
+        """A caller's own threshold, which may be on any scale."""
+        return cls(min_score, min_score, np.inf)
 
     @property
     def min_score(self) -> float:
         """As generated code takes them: the caller's one threshold, or NaN for the model's own two."""
-        return self.seen if self.seen == self.guess else np.nan
+        return self.seen if self.ceiling == np.inf else np.nan
 
 
 class Joints(NamedTuple):
@@ -126,6 +142,22 @@ class Prepared(NamedTuple):
     joints: Joints  # on the real camera's plane z = 1
     seen: Array
     has_camera: Array
+    radius_px: Array
+
+
+class Fault(IntEnum):
+    """Points that are in the wrong units. Generated code gives these numbers."""
+
+    NONE = 0
+    FRACTIONS = 1
+    HIGH_SCORES = 2
+
+
+class Survey(NamedTuple):
+    """What a person's seen points show by themselves."""
+
+    extent: tuple[Array, Array, Array]  # in pixels: their centre's x and y, and their radius, which is 0 with no points
+    fault: Array
 
 
 class Finished(NamedTuple):
@@ -164,7 +196,7 @@ def prepare(
     def add_guesses(*seen_joints: Array) -> Joints:
         return _within_reach(gather(x, y, is_seen | is_guess, weights, xp), Joints(*seen_joints), skeleton, xp)
 
-    joints = Joints(*xp.only_if(xp.total(xp.number(is_guess)) > 0, add_guesses, joints))
+    joints = Joints(*xp.only_if(_count(is_guess, xp) > 0, add_guesses, joints))
     found = joints.weight > 0
 
     # With no camera there is no telling where a person is, so they are put on its axis.
@@ -172,11 +204,16 @@ def prepare(
     off_axis = xp.number(~has_camera)
     joints = Joints(joints.x - off_axis * centre_x, joints.y - off_axis * centre_y, joints.weight)
 
+    if norm.two_conventions:  # a layout that has no spine of its own is a detector's
+        is_spine = xp.per_joint([float(name == "spine") for name in skeleton.joint_names]) > 0
+        found = found & ~(is_spine & (xp.concentration(weights) < _WHOLE))
+
     mirror = 1 - 2 * xp.number(left)
     input_x, input_y, turn, usable, radius = normalise(joints.x * mirror, joints.y, found, skeleton, norm, xp)
-    usable = usable & (radius * xp.where(has_camera, lens.fx, MAX_PIXEL) > _MIN_RADIUS_PX)
-    usable = usable & (xp.total(xp.number(seen)) >= min(_MIN_SEEN, skeleton.joints))
-    return Prepared(input_x, input_y, turn, mirror, usable, joints, seen, has_camera)
+    radius_px = radius * xp.where(has_camera, lens.fx, MAX_PIXEL)
+    usable = usable & (radius_px > _MIN_RADIUS_PX) & ~_scores_too_high(points, is_seen, thresholds, xp)
+    usable = usable & (_count(seen, xp) >= min(_MIN_SEEN, skeleton.joints))
+    return Prepared(input_x, input_y, turn, mirror, usable, joints, seen, has_camera, radius_px)
 
 
 def finish(prepared: Prepared, output: Sequence[Array], max_misfit: Array, xp: Operations) -> Finished:
@@ -187,7 +224,9 @@ def finish(prepared: Prepared, output: Sequence[Array], max_misfit: Array, xp: O
     # The focal length may be a guess, and a network allows for little perspective. So a pose may fit without any.
     _, flat_misfit = fit(_flattened(pose, prepared, xp), prepared.joints, prepared.seen, xp)
     misfit = xp.where(flat_misfit < misfit, flat_misfit, misfit)
-    valid = prepared.usable & (misfit <= max_misfit)
+    noise = _NOISE_PX / xp.at_least(prepared.radius_px, _MIN_RADIUS_PX)
+    noise = xp.where(noise < max_misfit, noise, max_misfit)
+    valid = prepared.usable & (misfit * misfit <= max_misfit * max_misfit + noise * noise)
     return Finished(
         pose=tuple(xp.where(valid, axis, np.nan) for axis in pose),
         root=tuple(xp.where(valid & prepared.has_camera, axis, np.nan) for axis in root),
@@ -195,6 +234,25 @@ def finish(prepared: Prepared, output: Sequence[Array], max_misfit: Array, xp: O
         seen=prepared.seen,
         misfit=xp.where(prepared.usable, misfit, np.nan),
     )
+
+
+def locate(prepared: Prepared, pose: Sequence[Array], xp: Operations) -> tuple[Array, ...]:
+    """The root's x, y and z that best put a pose on the prepared points."""
+    root, _ = fit(pose, prepared.joints, prepared.seen, xp)
+    return tuple(xp.where(prepared.usable & prepared.has_camera, axis, np.nan) for axis in root)
+
+
+def survey(points: Points, thresholds: Thresholds, xp: Operations) -> Survey:
+    """Where a person is, for the tracker; and, for an error's message, whether their points are in the wrong units."""
+    is_seen = is_point(points.x, points.y) & (points.score >= thresholds.seen)
+    x, y = xp.where(is_seen, points.x, 0.0), xp.where(is_seen, points.y, 0.0)
+    centre_x, centre_y, spread = _centre_and_spread(x, y, _shares(is_seen, xp), xp)
+    radius = xp.where(_count(is_seen, xp) > 0, xp.sqrt(xp.at_least(spread, _MIN_RADIUS_PX**2)), 0.0)
+
+    like_pixels = (abs(x) >= MIN_PIXEL) | (abs(y) >= MIN_PIXEL)
+    like_fractions = (_count(like_pixels, xp) == 0) & (spread > _MIN_FRACTIONS_SPREAD)
+    high_scores = xp.number(_scores_too_high(points, is_seen, thresholds, xp)) * float(Fault.HIGH_SCORES)
+    return Survey((centre_x, centre_y, radius), xp.where(like_fractions, float(Fault.FRACTIONS), high_scores))
 
 
 def is_point(x: Array, y: Array) -> Array:
@@ -225,7 +283,7 @@ def normalise(
 
     centre_x, centre_y, spread = _centre_and_spread(x, y, shares, xp)
     radius = xp.sqrt(spread)
-    enough = (xp.total(xp.number(found)) >= norm.min_joint_share * skeleton.joints) & (radius > _MIN_RADIUS)
+    enough = (_count(found, xp) >= norm.min_joint_share * skeleton.joints) & (radius > _MIN_RADIUS)
     scale = xp.number(enough) * norm.radius / xp.at_least(radius, _MIN_RADIUS)
     x, y = _fill_gaps([(x - centre_x) * scale, (y - centre_y) * scale], found, skeleton, xp)
     return x + norm.centre[0], y + norm.centre[1], turn, enough, radius
@@ -250,6 +308,12 @@ def fit(pose: Sequence[Array], joints: Joints, seen: Array, xp: Operations) -> t
     miss_x, miss_y = (x + root_x) / depth - joints.x, (y + root_y) / depth - joints.y
     misfit = xp.sqrt(xp.total(shares * (miss_x * miss_x + miss_y * miss_y)) / (spread + _TINY))
     return (root_x, root_y, root_z), misfit
+
+
+def _scores_too_high(points: Points, is_seen: Array, thresholds: Thresholds, xp: Operations) -> Array:
+    """On a scale of 0 to 100, hidden points would pass for seen ones. With no scores, each is infinite."""
+    is_high = is_seen & (points.score > thresholds.ceiling) & (points.score < _MAX_SCORE)
+    return 2 * _count(is_high, xp) > _count(is_seen, xp)
 
 
 def _flattened(pose: Sequence[Array], prepared: Prepared, xp: Operations) -> tuple[Array, Array, float]:
@@ -311,6 +375,10 @@ def _depths(skeleton: Skeleton) -> list[int]:
     for joint, parent in skeleton.bones:
         depths[joint] = depths[parent] + 1
     return depths
+
+
+def _count(mask: Array, xp: Operations) -> Array:
+    return xp.total(xp.number(mask))
 
 
 def _shares(mask: Array, xp: Operations) -> Array:

@@ -14,14 +14,14 @@ _CAMERAS = (
     None,
 )
 _FAULTS = 8
-_CLOSE_CALL = 0.02  # rounding may put a misfit this near to the limit on either side of it
+CLOSE_CALL = 0.02  # rounding may put a misfit this near to the limit on either side of it
 
 
 def lift_probes(frontend: Frontend, inputs: np.ndarray, layout: str) -> Batch:
     """People in a layout's pixels, made from network inputs (B, J, 2).
 
     They are seen through an ideal lens, a wide one and no camera. Among them are missing points, weak scores, stray
-    points, left hands and people who cannot be lifted.
+    points, left hands, wrong units and people who cannot be lifted.
     """
     count, norm, rng = len(inputs), frontend.normalisation, np.random.default_rng(0)
     joints = (inputs - norm.centre) / norm.radius
@@ -46,6 +46,8 @@ def lift_probes(frontend: Frontend, inputs: np.ndarray, layout: str) -> Batch:
     pixels[(fault == 4) & some], scores[(fault == 4) & some] = (1800, 60), 0.2
     pixels[5 :: 2 * _FAULTS] = 0
     pixels[6 :: 2 * _FAULTS, frontend.table(layout).points[1]] += 900
+    scores[7 :: 3 * _FAULTS] *= 100
+    pixels[23 :: 3 * _FAULTS] /= 2000
     return Batch(pixels, scores, frontend.table(layout), lens, left, frontend.thresholds(None))
 
 
@@ -56,10 +58,14 @@ def graph_inputs(batch: Batch, frontend: Frontend) -> dict[str, np.ndarray]:
     return inputs | ({"left": batch.left} if frontend.skeleton.is_hand else {})
 
 
+def widest_layout(frontend: Frontend) -> str:
+    """The one that uses the most points."""
+    return max(frontend.layouts, key=lambda name: len(frontend.table(name).points))
+
+
 def frontend_errors_mm(lift: Callable[..., Lifts], frontend: Frontend, inputs: np.ndarray) -> np.ndarray:
-    """How far another form of `Frontend.lift` is from it, in the layout that uses the most points."""
-    layout = max(frontend.layouts, key=lambda name: frontend.layouts[name].any(axis=0).sum())
-    batch = lift_probes(frontend, inputs, layout)
+    """How far another form of `Frontend.lift` is from it."""
+    batch = lift_probes(frontend, inputs, widest_layout(frontend))
     lifts = lift(batch, flat_network, MAX_MISFIT)
     return lift_errors_mm(lifts.poses, lifts.valid, frontend.lift(batch, flat_network))
 
@@ -73,7 +79,7 @@ def flat_network(inputs: np.ndarray) -> np.ndarray:
 def lift_errors_mm(poses: np.ndarray, valid: np.ndarray, expected: Lifts) -> np.ndarray:
     """Each joint's distance (N, J) from the expected pose. It is infinite where they disagree on who is valid."""
     errors_mm = 1000 * np.linalg.norm(poses - expected.poses, axis=-1)
-    disagree = (valid != expected.valid) & ~(np.abs(expected.misfit - MAX_MISFIT) < _CLOSE_CALL)
+    disagree = (valid != expected.valid) & ~(np.abs(expected.misfit - MAX_MISFIT) < CLOSE_CALL)
     disagree |= ~valid & ~np.isnan(poses).all(axis=(1, 2))
     errors_mm[disagree] = np.inf
     compared = errors_mm[(valid & expected.valid) | disagree]

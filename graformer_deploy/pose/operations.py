@@ -1,7 +1,7 @@
 """The few operations that the geometry of `lift` is written in, and their NumPy and torch form.
 
 A value is per point (B, K), per joint (B, J) or per person (B, 1), and is a number or a mask. Beside the operations
-here, numbers have + - * / abs < <= > >= ==, and masks have & | ~. The lift graph and the kernels are made by
+here, numbers have + - * / unary - abs < <= > >= ==, and masks have & | ~. The lift graph and the kernels are made by
 recording what is done to the values, so no function may look at a value to decide what to do.
 """
 
@@ -36,6 +36,9 @@ class Operations(Protocol):
 
     def mix(self, x: Array, weights: Array) -> Array:
         """For each joint, a weighted sum of the points: `x @ weights`."""
+
+    def concentration(self, weights: Array) -> Array:
+        """Each joint's sum of squared weights: 1 if it is one point, and less if it is made of several."""
 
     def repeat(self, times: int, step: Callable[..., tuple], values: tuple) -> tuple:
         """`values = step(*values)`, several times."""
@@ -74,6 +77,9 @@ class ArrayOperations:
 
     def mix(self, x: Array, weights: Array) -> Array:
         return x @ weights
+
+    def concentration(self, weights: Array) -> Array:
+        return (weights * weights).sum(0)
 
     def repeat(self, times: int, step: Callable[..., tuple], values: tuple) -> tuple:
         for _ in range(times):

@@ -1,17 +1,18 @@
 """The fused kernel and the two steps of `lift`, launched through the CUDA driver."""
 
 import math
-import struct
 import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from graformer_deploy.bundle import gpu_kernel
 from graformer_deploy.bundle.directory import Bundle
-from graformer_deploy.bundle.gpu_kernel import ARGUMENTS, BLOCK_POSES, BLOCK_THREADS, LENS, TABLE, Kernel
+from graformer_deploy.bundle.entry_points import EntryPoint
+from graformer_deploy.bundle.gpu_kernel import ARGUMENTS, BLOCK_POSES, BLOCK_THREADS, GPU_KERNEL, LENS, TABLE, Kernel
 from graformer_deploy.bundle.manifest import Artifact
 from graformer_deploy.errors import UnavailableError
 from graformer_deploy.pose.frontend import LayoutTable
@@ -19,9 +20,7 @@ from graformer_deploy.pose.geometry import MAX_MISFIT
 from graformer_deploy.runtime.cuda.driver import api, checked, current_gpu
 from graformer_deploy.runtime.cuda.session import GpuRunner
 
-_TYPES = "".join(ARGUMENTS.values())
-_PACKED = struct.Struct(_TYPES)
-_OFFSETS = [struct.calcsize(_TYPES[: n + 1]) - struct.calcsize(kind) for n, kind in enumerate(_TYPES)]
+_STRIDES = ("inputs_person_stride", "inputs_point_stride", "scores_person_stride", "scores_point_stride")
 
 
 @dataclass(frozen=True)
@@ -45,10 +44,9 @@ class LiftArguments:
     lens: Sequence[float] = (0.0,) * len(LENS)
     """The values that `LENS` names. A focal length of zero means no camera."""
 
-    def in_order(self) -> tuple[float, ...]:
-        sides = self.left_flags, self.left_bits
-        limits = self.min_score, self.max_misfit
-        return self.table, self.scores, *self.strides, self.cameras, *sides, *limits, *self.lens
+    @cached_property
+    def by_name(self) -> dict[str, Any]:
+        return vars(self) | dict(zip((*_STRIDES, *LENS), (*self.strides, *self.lens), strict=True))
 
 
 _BARE_NETWORK = LiftArguments(table=0)
@@ -80,7 +78,8 @@ def block_count(batch: int, block_poses: int, multiprocessors: int) -> int:
 class _Module:
     """PTX, assembled for this GPU. The driver keeps the result in its own cache."""
 
-    def __init__(self, ptx: bytes) -> None:
+    def __init__(self, ptx: bytes, entry: EntryPoint) -> None:
+        self.entry = entry
         cuda, gpu = api(), current_gpu()
         with gpu:
             self.handle = gpu.own(self, checked(cuda.cuModuleLoadData(ptx + b"\0")), cuda.cuModuleUnload)
@@ -94,14 +93,16 @@ class _Entry:
         self._cuda, self._gpu, self._lock = api(), current_gpu(), threading.Lock()
         with self._gpu:
             self._function = checked(self._cuda.cuModuleGetFunction(module.handle, name.encode()))
-        self._values = np.zeros(_PACKED.size, np.uint8)
-        self._addresses = np.array([self._values.ctypes.data + offset for offset in _OFFSETS], np.uint64)
+        self._in_order, self._record = module.entry.ordering(known=ARGUMENTS), module.entry.record()
+        self._values = np.zeros(self._record.size, np.uint8)
+        self._addresses = np.array([self._values.ctypes.data + offset for offset in module.entry.offsets()], np.uint64)
         self._first_address = self._addresses.ctypes.data
 
     def launch(self, inputs: int, poses: int, constants: int, batch: int, stream: Any, lift: LiftArguments) -> None:
         grid = (block_count(batch, self._block_poses, self._gpu.multiprocessors), 1, 1)
+        arguments = lift.by_name | {"inputs": inputs, "poses": poses, "constants": constants, "batch": batch}
         with self._lock:
-            _PACKED.pack_into(self._values.data, 0, inputs, poses, constants, batch, *lift.in_order())
+            self._record.pack_into(self._values.data, 0, *self._in_order(arguments))
             checked(self._cuda.cuLaunchKernel(self._function, *grid, *self._block, 0, stream, self._first_address, 0))
 
 
@@ -109,10 +110,12 @@ class FusedLauncher:
     max_batch = 16_384
     any_address = True
 
-    def __init__(self, kernels: list[Kernel], constants: bytes, files: Mapping[str, bytes]) -> None:
+    def __init__(
+        self, kernels: list[Kernel], constants: bytes, files: Mapping[str, bytes], entry: EntryPoint = GPU_KERNEL
+    ) -> None:
         gpu = current_gpu()
         kernel = kernel_for(kernels, gpu.arch)
-        self._entry = _Entry(_Module(files[kernel.file]), kernel.entry, kernel.poses, kernel.threads)
+        self._entry = _Entry(_Module(files[kernel.file], entry), kernel.entry, kernel.poses, kernel.threads)
         self._constants = gpu.upload(self, constants)
 
     def enqueue(self, inputs: int, outputs: int, batch: int, stream: Any, lift: LiftArguments | None = None) -> None:
@@ -123,8 +126,8 @@ class FusedLauncher:
 class LiftSteps:
     """`lift` round a network that another backend runs: one launch before it and one after."""
 
-    def __init__(self, ptx: bytes) -> None:
-        module = _Module(ptx)
+    def __init__(self, ptx: bytes, entry: EntryPoint = GPU_KERNEL) -> None:
+        module = _Module(ptx, entry)
         self._before = _Entry(module, gpu_kernel.BEFORE_ENTRY, BLOCK_POSES, BLOCK_THREADS)
         self._after = _Entry(module, gpu_kernel.AFTER_ENTRY, BLOCK_POSES, BLOCK_THREADS)
 
@@ -138,6 +141,10 @@ class LiftSteps:
         self._after.launch(pixels, poses, network_outputs, batch, stream, lift)
 
 
+def gpu_entry_point(bundle: Bundle) -> EntryPoint:
+    return bundle.manifest.entry_points.get("gpu_kernel", GPU_KERNEL)
+
+
 def runnable(artifacts: list[Artifact]) -> list[Artifact]:
     for artifact in artifacts:
         kernel_for(artifact.kernels, current_gpu().arch)
@@ -145,5 +152,5 @@ def runnable(artifacts: list[Artifact]) -> list[Artifact]:
 
 
 def open_runner(bundle: Bundle, artifact: Artifact, threads: int | None) -> GpuRunner:
-    launcher = FusedLauncher(artifact.kernels, bundle.files[artifact.file], bundle.files)
+    launcher = FusedLauncher(artifact.kernels, bundle.files[artifact.file], bundle.files, gpu_entry_point(bundle))
     return GpuRunner(launcher, bundle.manifest.skeleton.joints)

@@ -3,6 +3,7 @@
 import numpy as np
 
 from graformer_deploy.bundle.directory import Bundle
+from graformer_deploy.bundle.entry_points import NETWORK, EntryPoint
 from graformer_deploy.bundle.machine_code import MachineCode
 from graformer_deploy.bundle.manifest import Artifact
 from graformer_deploy.errors import UnavailableError
@@ -20,9 +21,12 @@ _MOST_AT_ONCE = 256  # so that an interrupt is met within milliseconds
 class FusedCpuRunner:
     device = "cpu"
 
-    def __init__(self, content: bytes, layout: MachineCode, threads: int | None = None) -> None:
+    def __init__(
+        self, content: bytes, layout: MachineCode, threads: int | None = None, entry: EntryPoint = NETWORK
+    ) -> None:
         self._code, self._scratch_bytes = LoadedCode(content, layout), layout.scratch_bytes
-        self._network = self._code.function("network", arguments=5)
+        self._network = self._code.function("network", len(entry.arguments))
+        self._in_order = entry.ordering(known=[name for name, _ in NETWORK.arguments])
         self._threads = threads or usable_cores()
         self._least_chunk = 1 + _BYTES_WORTH_A_THREAD // len(content)
         self._idle_scratch: list[tuple[np.ndarray, int]] = []
@@ -47,7 +51,14 @@ class FusedCpuRunner:
         except IndexError:  # each call that runs at the same time needs its own
             memory = np.zeros(self._scratch_bytes + _ALIGNMENT, np.uint8)
             scratch = memory, address_of(memory) + -address_of(memory) % _ALIGNMENT
-        self._network(address_of(inputs), address_of(poses), len(inputs), self._code.constants, scratch[1])
+        arguments = {
+            "inputs": address_of(inputs),
+            "poses": address_of(poses),
+            "count": len(inputs),
+            "constants": self._code.constants,
+            "scratch": scratch[1],
+        }
+        self._network(*self._in_order(arguments))
         self._idle_scratch.append(scratch)
 
 
@@ -69,4 +80,5 @@ def runnable(artifacts: list[Artifact]) -> list[Artifact]:
 
 def open_runner(bundle: Bundle, artifact: Artifact, threads: int | None) -> FusedCpuRunner:
     assert artifact.code is not None
-    return FusedCpuRunner(bundle.files[artifact.file], artifact.code, threads)
+    entry = bundle.manifest.entry_points.get("network", NETWORK)
+    return FusedCpuRunner(bundle.files[artifact.file], artifact.code, threads, entry)

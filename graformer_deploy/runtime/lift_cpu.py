@@ -1,135 +1,214 @@
-"""The steps of `lift` around the network, as the machine code that `kernels.lift.cpu` generates."""
+"""Pre-processing, post-processing and smoothing as a bundle's machine code, called as its manifest describes."""
 
-import logging
+import ctypes
+import math
 import struct
-from itertools import accumulate
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 
 import numpy as np
 
-from graformer_deploy.bundle.directory import Bundle
-from graformer_deploy.bundle.manifest import Artifact
+from graformer_deploy.bundle.entry_points import EntryPoint, Workspace
 from graformer_deploy.errors import CheckError, UnavailableError
-from graformer_deploy.pose.frontend import OVERFLOW, Batch, Frontend, Lifts, Network
-from graformer_deploy.pose.lift_probes import frontend_errors_mm
+from graformer_deploy.motion.live_filter import FORGET_AFTER_S, Settings
+from graformer_deploy.pose.frontend import OVERFLOW, Batch, Lifts, Network
 from graformer_deploy.runtime.machine_code import LoadedCode, address_of
-from graformer_deploy.system.processor import runnable_instructions
 
-_log = logging.getLogger(__name__)
+_FLOAT32 = np.dtype(np.float32)
+_READABLE = (_FLOAT32, np.dtype(np.float64))
 
-CALL_FIELDS = {
-    "count": "q",
-    "pixels": "P",
-    "pixels_itemsize": "q",  # 4 or 8
-    "scores": "P",
-    "scores_itemsize": "q",  # 4, 8, or 0 if there are none
-    "points": "P",  # this and the next two are the LayoutTable
-    "weights": "P",
-    "point_count": "q",
-    "lens": "P",
-    "lens_stride": "q",  # in bytes, and 0 if everybody has the same
-    "left": "P",
-    "left_stride": "q",
-    "min_score": "d",
-    "max_misfit": "d",
-    "workspace": "P",
+# The arguments that this loader can give each function, and the sections that it reads.
+_STRIDED = [
+    f"{array}{fact}" for array in ("pixels", "scores") for fact in ("", "_itemsize", "_person_stride", "_point_stride")
+]
+_TABLE = ["table_rows", "table_points", "table_weights"]
+_KNOWN = {
+    "prepare": [
+        "count",
+        *_STRIDED,
+        *_TABLE,
+        "lens",
+        "lens_stride",
+        "left",
+        "left_stride",
+        "min_score",
+        "inputs",
+        "workspace",
+    ],
+    "finish": ["count", "poses", "max_misfit", "workspace"],
+    "locate": ["count", "poses", "workspace"],
+    "smooth": ["count", "poses", "roots", "valid", "states", "time_s", *Settings._fields],
 }
-"""The record that both functions are given, with each field's letter for `struct`. All are 8 bytes long."""
-
-_PROBES = 48
-_CALL = struct.Struct("".join(CALL_FIELDS.values()))
-_READABLE = (np.dtype(np.float32), np.dtype(np.float64))
-
-
-class Workspace:
-    """One block of memory, since each array that is made and addressed costs a microsecond.
-
-    It has sections with a row for each person. A section starts at the number of people times its entry in `starts`.
-    """
-
-    def __init__(self, joints: int) -> None:
-        self.row_bytes = {
-            "inputs": 8 * joints,
-            "state": 4 * (6 * joints + 7),  # a `Prepared`
-            "roots": 12,
-            "misfit": 4,
-            "seen": joints,
-            "valid": 1,
-            "overflowed": 1,  # only the first row is used, for anybody
-        }
-        *starts, self.bytes_each = accumulate(self.row_bytes.values(), initial=0)
-        self.starts = dict(zip(self.row_bytes, starts, strict=True))
+_SECTIONS = {"extent", "fault", "roots", "misfit", "seen", "valid", "overflowed"}
 
 
 class MachineFrontend:
-    """`Frontend.lift`, in a few microseconds a call."""
+    """What `Frontend` does, in a few microseconds a call."""
 
-    def __init__(self, bundle: Bundle, artifact: Artifact) -> None:
-        assert artifact.code is not None
-        self._code = LoadedCode(bundle.files[artifact.file], artifact.code)
-        self._prepare, self._finish = self._code.function("prepare", 1), self._code.function("finish", 2)
-        self._joints = bundle.manifest.skeleton.joints
-        self._workspace = Workspace(self._joints)
-
-    def lift(self, batch: Batch, network: Network, max_misfit: float) -> Lifts:
-        poses, memory = self._run(batch, network, max_misfit)
-        count, starts = len(poses), self._workspace.starts
-
-        def section(name: str, dtype: type, *shape: int) -> np.ndarray:
-            return np.ndarray((count, *shape), dtype, memory, count * starts[name]).copy()
-
-        roots, misfit = section("roots", np.float32, 3), section("misfit", np.float32)
-        return Lifts(poses, roots, section("valid", bool), section("seen", bool, self._joints), misfit)
+    def __init__(self, code: LoadedCode, entry_points: Mapping[str, EntryPoint], joints: int) -> None:
+        if not set(_KNOWN) <= set(entry_points):
+            raise UnavailableError("the bundle's manifest does not describe its code")
+        self._code, self._joints = code, joints
+        self._prepare, self._finish, self._locate, self._smooth = (
+            _bound(code, name, entry_points[name], known) for name, known in _KNOWN.items()
+        )
+        workspace = Workspace(entry_points["prepare"].workspace)
+        if not set(workspace.starts) >= _SECTIONS:
+            raise UnavailableError("the bundle's workspace lacks a section that this release reads")
+        self._starts, self._bytes_each = workspace.starts, workspace.bytes_each
+        self.track_bytes = Workspace(entry_points["smooth"].workspace).bytes_each
 
     def poses(self, batch: Batch, network: Network, max_misfit: float) -> np.ndarray:
-        return self._run(batch, network, max_misfit)[0]
+        inputs, memory = self.prepare(batch)
+        return self.finish(network(inputs), memory, max_misfit)
 
-    def _run(self, batch: Batch, network: Network, max_misfit: float) -> tuple[np.ndarray, bytearray]:
+    def lift(self, batch: Batch, network: Network, max_misfit: float) -> Lifts:
+        inputs, memory = self.prepare(batch)
+        return self.lifts(self.finish(network(inputs), memory, max_misfit), memory)
+
+    def lift_and_survey(self, batch: Batch, network: Network, max_misfit: float) -> tuple[Lifts, np.ndarray]:
+        inputs, memory = self.prepare(batch)
+        lifts = self.lifts(self.finish(network(inputs), memory, max_misfit), memory)
+        return lifts, self.section(memory, "extent", _FLOAT32, 3)
+
+    def locate(self, batch: Batch, poses: np.ndarray) -> np.ndarray:
+        (_, memory), poses = self.prepare(batch), np.ascontiguousarray(poses, _FLOAT32)
+        self._locate({"count": len(poses), "poses": address_of(poses), "workspace": _start_of(memory)})
+        return self.section(memory, "roots", _FLOAT32, 3).copy()
+
+    def prepare(self, batch: Batch) -> tuple[np.ndarray, bytearray]:
+        """The network's inputs, and the workspace."""
         pixels, scores, table, lens, left, thresholds = batch
-        count = len(pixels)
-        pixels, scores = _readable(pixels), None if scores is None else _readable(scores)
-        memory = bytearray(count * self._workspace.bytes_each)
-        inputs = np.ndarray((count, self._joints, 2), np.float32, memory)
-        call = _CALL.pack(
-            count,
-            address_of(pixels),
-            pixels.itemsize,
-            0 if scores is None else address_of(scores),
-            0 if scores is None else scores.itemsize,
-            address_of(table.points),
-            address_of(table.weights),
-            table.count,
-            address_of(lens),
-            0 if len(lens) == 1 else lens.strides[0],
-            address_of(left),
-            0 if len(left) == 1 else left.strides[0],
-            thresholds.min_score,
-            max_misfit,
-            address_of(inputs),
+        count, width = len(pixels), pixels.shape[2]
+        if pixels.dtype not in _READABLE or pixels.strides[2] != pixels.itemsize:
+            pixels = np.ascontiguousarray(pixels, _FLOAT32)
+        pixels_address = _first_address(pixels)
+        if width == 3:
+            scores, scores_address = pixels, pixels_address + 2 * pixels.itemsize
+        elif scores is not None:
+            scores = scores if scores.dtype in _READABLE else scores.astype(_FLOAT32)
+            scores_address = _first_address(scores)
+        inputs, memory = np.empty((count, self._joints, 2), _FLOAT32), bytearray(count * self._bytes_each)
+        self._prepare(
+            {
+                "count": count,
+                "pixels": pixels_address,
+                "pixels_itemsize": pixels.itemsize,
+                "pixels_person_stride": pixels.strides[0],
+                "pixels_point_stride": pixels.strides[1],
+                "scores": 0 if scores is None else scores_address,
+                "scores_itemsize": 0 if scores is None else scores.itemsize,
+                "scores_person_stride": 0 if scores is None else scores.strides[0],
+                "scores_point_stride": 0 if scores is None else scores.strides[1],
+                "table_rows": len(table.points),
+                "table_points": address_of(table.points),
+                "table_weights": address_of(table.weights),
+                "lens": address_of(lens),
+                "lens_stride": 0 if len(lens) == 1 else lens.strides[0],
+                "left": address_of(left),
+                "left_stride": 0 if len(left) == 1 else left.strides[0],
+                "min_score": thresholds.min_score,
+                "inputs": address_of(inputs),
+                "workspace": _start_of(memory),
+            }
         )
-        self._prepare(call)
-        poses = np.ascontiguousarray(network(inputs), np.float32)
-        self._finish(call, address_of(poses))
-        if memory[count * self._workspace.starts["overflowed"]]:
+        return inputs, memory
+
+    def finish(self, output: np.ndarray, memory: bytearray, max_misfit: float) -> np.ndarray:
+        """The poses, which may take the place of the network's output."""
+        poses, count = np.ascontiguousarray(output, _FLOAT32), len(output)
+        self._finish(
+            {"count": count, "poses": address_of(poses), "max_misfit": max_misfit, "workspace": _start_of(memory)}
+        )
+        overflowed = count * self._starts["overflowed"]
+        if memory.find(1, overflowed, overflowed + count) >= 0:
             raise CheckError(OVERFLOW)
-        return poses, memory
+        return poses
+
+    def lifts(self, poses: np.ndarray, memory: bytearray) -> Lifts:
+        """All that `finish` gave."""
+        count, starts = len(poses), self._starts
+        return Lifts(
+            poses,
+            np.ndarray((count, 3), _FLOAT32, memory, count * starts["roots"]),
+            np.ndarray(count, bool, memory, count * starts["valid"]),
+            np.ndarray((count, self._joints), bool, memory, count * starts["seen"]),
+            np.ndarray(count, _FLOAT32, memory, count * starts["misfit"]),
+        )
+
+    def section(self, memory: bytearray, name: str, dtype: np.dtype | type, *shape: int) -> np.ndarray:
+        count = len(memory) // self._bytes_each
+        return np.ndarray((count, *shape), dtype, memory, count * self._starts[name])
+
+    def smooth(
+        self,
+        poses: np.ndarray,
+        roots: np.ndarray,
+        valid: np.ndarray,
+        states: Sequence[int],
+        time_s: float,
+        settings: Settings,
+    ) -> None:
+        """Change these contiguous arrays in place. `states` are the tracks' addresses, with 0 for no track."""
+        addresses = bytearray(struct.pack(f"{len(states)}Q", *states))
+        self._smooth(
+            {
+                "count": len(states),
+                "poses": address_of(poses),
+                "roots": address_of(roots),
+                "valid": address_of(valid),
+                "states": _start_of(addresses),
+                "time_s": time_s,
+                "min_cutoff_hz": settings.min_cutoff_hz,
+                "beta": settings.beta,
+                "height_m": settings.height_m,
+            }
+        )
 
 
-def _readable(array: np.ndarray) -> np.ndarray:
-    return np.ascontiguousarray(array, None if array.dtype in _READABLE else np.float32)
+class TrackState:
+    """The smoother's memory for one track."""
+
+    __slots__ = ("_memory", "address", "time_s")
+
+    def __init__(self, size: int) -> None:
+        self._memory = bytearray(size)
+        self.address, self.time_s = _start_of(self._memory), math.nan
 
 
-def fastest_frontend(bundle: Bundle) -> MachineFrontend | Frontend:
-    """The bundle's machine code, if this processor runs it and it agrees with NumPy here. Otherwise NumPy."""
-    held = {artifact.code.instructions: artifact for artifact in bundle.manifest.lift_artifacts if artifact.code}
-    try:
-        artifact = next((held[name] for name in runnable_instructions() if name in held), None)
-        if artifact is None:
-            return bundle.frontend
-        machine = MachineFrontend(bundle, artifact)
-    except UnavailableError:
-        return bundle.frontend
-    drift_mm = frontend_errors_mm(machine.lift, bundle.frontend, bundle.probes[0][:_PROBES]).mean()
-    if drift_mm <= artifact.budget_mm:
-        return machine
-    _log.warning("Not using %s, which drifts %.3g mm on the probe poses.", artifact.file, drift_mm)
-    return bundle.frontend
+class MachineSmoother:
+    """What `Smoother` does, in place."""
+
+    def __init__(self, frontend: MachineFrontend, settings: Settings) -> None:
+        self._frontend, self._settings = frontend, settings
+        self._tracks: dict[Hashable, TrackState] = {}
+
+    def update(self, lifts: Lifts, keys: Sequence[Hashable], time_s: float) -> None:
+        """`keys` name each person's track, and do not repeat. None is no track."""
+        tracks, addresses = self._tracks, []
+        for key in keys:
+            if key is None:
+                addresses.append(0)
+                continue
+            if (track := tracks.get(key)) is None:
+                track = tracks[key] = TrackState(self._frontend.track_bytes)
+            track.time_s = time_s
+            addresses.append(track.address)
+        if addresses:
+            self._frontend.smooth(lifts.poses, lifts.roots, lifts.valid, addresses, time_s, self._settings)
+        if len(tracks) > len(addresses) - addresses.count(0):
+            self._tracks = {key: track for key, track in tracks.items() if 0 <= time_s - track.time_s <= FORGET_AFTER_S}
+
+
+def _bound(code: LoadedCode, name: str, entry: EntryPoint, known: Collection[str]) -> Callable[[Mapping], None]:
+    """The function, taking its arguments by name."""
+    function, in_order, pack = code.function(name, 1), entry.ordering(known), entry.record().pack
+    return lambda arguments: function(pack(*in_order(arguments)))
+
+
+def _first_address(array: np.ndarray) -> int:
+    """Of an array that may have gaps."""
+    return address_of(array) if array.flags.c_contiguous else array.ctypes.data
+
+
+def _start_of(memory: bytearray) -> int:
+    return ctypes.addressof(ctypes.c_char.from_buffer(memory))

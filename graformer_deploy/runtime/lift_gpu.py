@@ -12,11 +12,12 @@ import numpy as np
 from graformer_deploy.bundle.directory import Bundle
 from graformer_deploy.bundle.gpu_kernel import LIFT_STEPS, TABLE, WARP
 from graformer_deploy.errors import InputError, UnavailableError
+from graformer_deploy.pose.frontend import check_points_shape
 from graformer_deploy.pose.geometry import MAX_MISFIT
 from graformer_deploy.runtime.cuda.arrays import BOOL, Borrowed, on_gpu
 from graformer_deploy.runtime.cuda.call import DeviceCall
 from graformer_deploy.runtime.cuda.session import GpuRunner
-from graformer_deploy.runtime.fused import FusedLauncher, LiftArguments, LiftSteps, table_bytes
+from graformer_deploy.runtime.fused import FusedLauncher, LiftArguments, LiftSteps, gpu_entry_point, table_bytes
 
 _FLOAT_BYTES = 4
 _CAMERA_NUMBERS = 9
@@ -85,7 +86,7 @@ class GpuLift:
         else:
             self._table_addresses = self._upload_tables()
             if self._fused is None:
-                self._steps = LiftSteps(bundle.files[LIFT_STEPS])
+                self._steps = LiftSteps(bundle.files[LIFT_STEPS], gpu_entry_point(bundle))
 
     def lift(
         self,
@@ -99,7 +100,7 @@ class GpuLift:
         out: Any = None,
         stream: Any = None,
     ) -> Any:
-        """`Lifter.lift`, for float32 pixels and scores on the GPU. They may be slices of one (B, K, 3) array.
+        """`Lifter.lift`, for float32 pixels and scores on the GPU. They may be one (B, K, 3) array, or slices.
 
         Args:
             camera: A `Camera`, or a GPU array (B, 9) of `Camera.vector()` rows.
@@ -140,17 +141,16 @@ class GpuLift:
         max_misfit: float,
     ) -> _People:
         frontend, points = self._frontend, _take_rows(call, pixels, "pixels")
-        if len(points.shape) != 3 or points.shape[2] != 2:
-            raise InputError(f"pixels has shape {points.shape}; expected (people, points, 2), with scores in scores=")
+        table = frontend.table(layout, side, points.shape[1] if len(points.shape) == 3 else self._joints)
+        check_points_shape(points.shape, table.count, layout or frontend.skeleton.name, scores is not None)
         count = points.shape[0]
-        table = frontend.table(layout, side, points.shape[1])
-        if points.shape[1] != table.count:
-            raise InputError(f"pixels has shape {points.shape}; expected (people, {table.count}, 2) for {layout}")
         if count and points.strides[2] != 1:
             raise InputError("on the GPU, each point's y must follow its x in memory; copy pixels first")
         confidence = _NO_SCORES if scores is None else _take_rows(call, scores, "scores")
         if scores is not None and confidence.shape != points.shape[:2]:
             raise InputError(f"scores has shape {confidence.shape}; expected {points.shape[:2]}")
+        if points.shape[2] == 3:
+            confidence = points._replace(pointer=points.pointer + 2 * _FLOAT_BYTES, strides=points.strides[:2])
         cameras = left_flags = 0
         if on_gpu(camera):
             cameras, camera = call.take_contiguous(camera, "camera", (count, _CAMERA_NUMBERS)), None

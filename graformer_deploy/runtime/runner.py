@@ -10,8 +10,8 @@ import numpy as np
 from msgspec.structs import replace
 
 from graformer_deploy.bundle.directory import Bundle, graph_name
-from graformer_deploy.bundle.format1 import UPGRADE, why_withdrawn
 from graformer_deploy.bundle.manifest import Artifact, Precision, gpu_precisions
+from graformer_deploy.bundle.withdrawn import UPGRADE, why_withdrawn
 from graformer_deploy.errors import CheckError, GraformerError, UnavailableError, first_line
 from graformer_deploy.pose.metrics import joint_errors_mm
 from graformer_deploy.runtime.backends import BACKENDS
@@ -64,7 +64,8 @@ def artifacts_for(bundle: Bundle, backend: str) -> list[Artifact]:
     artifacts = [artifact for artifact in manifest.artifacts if artifact.backend == backend]
     if BACKENDS[backend].builds_on_loading:
         unbuilt = set(gpu_precisions(manifest.precision)) - {artifact.precision for artifact in artifacts}
-        graph_names = {graph_name(precision) for precision in unbuilt}
+        untried = [each for each in unbuilt if f"{BACKENDS[backend].target} {each}" not in manifest.skipped]
+        graph_names = {graph_name(precision) for precision in untried}
         graphs = [artifact for artifact in manifest.artifacts if artifact.file in graph_names]
         artifacts += [replace(graph, target=BACKENDS[backend].target, backend=backend) for graph in graphs]
     served = [artifact for artifact in artifacts if not why_withdrawn(manifest, artifact)]

@@ -1,6 +1,7 @@
 """`lift` on a warp: its lanes are the points and the joints, and the geometry itself is traced from `pose.geometry`."""
 
 from collections.abc import Sequence
+from functools import partial, reduce
 
 import numpy as np
 from llvmlite import ir
@@ -8,7 +9,7 @@ from llvmlite import ir
 from graformer_deploy.bundle.gpu_kernel import AFTER_ENTRY, BEFORE_ENTRY, LENS, TABLE, WARP
 from graformer_deploy.kernels.emit import FLOAT, INT8, INT32, INT64
 from graformer_deploy.kernels.gpu.warp import GLOBAL_SPACE, TURING, Warp, to_ptx
-from graformer_deploy.kernels.lift.lanes import TracedLift
+from graformer_deploy.kernels.lift.lanes import MAY_FUSE, TracedLift
 from graformer_deploy.pose.frontend import Frontend
 
 _CAMERA_NUMBERS = 9  # a row of `cameras` holds this many of the lens's numbers, and the rest are zero
@@ -86,15 +87,18 @@ class _Lanes:
     def spread(self, scalar: ir.Value, count: int) -> ir.Value:
         return scalar
 
-    def pick(self, x: ir.Value, lane: int) -> ir.Value:
-        return self.builder.from_lane(x, INT32(lane))
-
     def shuffle(self, x: ir.Value, sources: Sequence[int]) -> ir.Value:
         return self.builder.from_lane(x, self._own_entry(INT32, sources))
 
     def total(self, x: ir.Value, count: int) -> ir.Value:
         warp = self.builder
         return warp.across(WARP, warp.fadd, warp.select(warp.among_first(count), x, FLOAT(0)))
+
+    def mix(self, x: ir.Value, weights: Sequence[ir.Value], squared: bool) -> ir.Value:
+        warp = self.builder
+        rows = [warp.fmul(row, row) for row in weights] if squared else weights
+        terms = [warp.fmul(warp.from_lane(x, INT32(point)), row, flags=MAY_FUSE) for point, row in enumerate(rows)]
+        return reduce(partial(warp.fadd, flags=MAY_FUSE), terms)
 
     def _own_entry(self, kind: ir.Type, values: Sequence[float]) -> ir.Value:
         """`values[lane]`, from a table in the module."""

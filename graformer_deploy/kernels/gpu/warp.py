@@ -15,7 +15,7 @@ BOOL = ir.IntType(1)
 GLOBAL_SPACE, SHARED_SPACE = 1, 3
 
 _PTX_VERSION = "+ptx70"  # CUDA 11.0's, so that any driver since then can assemble it
-_ARGUMENT_TYPES = {"Q": INT64, "I": INT32, "f": FLOAT}
+_ARGUMENT_TYPES = {"pointer": INT64, "u64": INT64, "u32": INT32, "f32": FLOAT}
 _REGISTER_LETTERS = {BOOL: "b", INT32: "r", INT64: "l", FLOAT: "f"}
 
 

@@ -1,169 +1,191 @@
-"""The CPU's code for the steps of `lift`. `runtime.lift_cpu` calls it, and describes the memory that they share."""
+"""The CPU's code for pre-processing, post-processing and smoothing. docs/formats.md describes each function."""
 
 from collections.abc import Sequence
 
 import numpy as np
 from llvmlite import ir
 
-from graformer_deploy.kernels.emit import DOUBLE, FLOAT, INT8, INT32, INT64, POINTER, Emitter
-from graformer_deploy.kernels.lift.lanes import LaneOperations, Traced, TracedLift, map_leaves
+from graformer_deploy.bundle.entry_points import EntryPoint, Section, Workspace
+from graformer_deploy.kernels.emit import DOUBLE, FLOAT, INT8, INT32, INT64, POINTER
+from graformer_deploy.kernels.lift.lanes import Traced, TracedLift, leaves, map_leaves
+from graformer_deploy.kernels.lift.vectors import Floats, VectorFunction
+from graformer_deploy.motion import live_filter
+from graformer_deploy.pose import geometry
 from graformer_deploy.pose.frontend import Frontend
-from graformer_deploy.pose.geometry import Prepared
 from graformer_deploy.pose.lens import Lens
-from graformer_deploy.runtime.lift_cpu import CALL_FIELDS, Workspace
 
 
-def lift_module(frontend: Frontend) -> ir.Module:
-    """`prepare(call)` and `finish(call, poses)`, for every layout of this model."""
+def _strided(name: str) -> dict[str, str]:
+    """The arguments for an array of float32 or float64, with a row for each person and an element for each point."""
+    return {name: "pointer"} | {f"{name}_{fact}": "i64" for fact in ("itemsize", "person_stride", "point_stride")}
+
+
+_ARGUMENTS = {
+    "prepare": {
+        "count": "i64",
+        **_strided("pixels"),
+        **_strided("scores"),
+        "table_rows": "i64",
+        "table_points": "pointer",
+        "table_weights": "pointer",
+        "lens": "pointer",
+        "lens_stride": "i64",
+        "left": "pointer",
+        "left_stride": "i64",
+        "min_score": "f64",
+        "inputs": "pointer",
+        "workspace": "pointer",
+    },
+    "finish": {"count": "i64", "poses": "pointer", "max_misfit": "f64", "workspace": "pointer"},
+    "locate": {"count": "i64", "poses": "pointer", "workspace": "pointer"},
+    "smooth": {
+        "count": "i64",
+        "poses": "pointer",
+        "roots": "pointer",
+        "valid": "pointer",
+        "states": "pointer",
+        "time_s": "f64",
+        "min_cutoff_hz": "f64",
+        "beta": "f64",
+        "height_m": "f64",
+    },
+}
+
+
+def lift_module(frontend: Frontend) -> tuple[ir.Module, dict[str, EntryPoint]]:
+    """The four functions, which serve every layout of this model, and how they are called."""
     module = ir.Module("lift")
-    prepared = _write_prepare(_Vectors(module, "prepare", frontend))
-    _write_finish(_Vectors(module, "finish", frontend, POINTER), prepared)
-    return module
+    code = {name: VectorFunction(module, name, types, frontend) for name, types in _ARGUMENTS.items()}
+    prepared, sections = _write_prepare(code["prepare"], frontend)
+    _write_finish(code["finish"], prepared, Workspace(sections))
+    _write_locate(code["locate"], prepared, Workspace(sections))
+    workspaces = {"prepare": sections, "smooth": _write_smooth(code["smooth"], frontend)}
+    return module, {
+        name: EntryPoint.of("record", types, workspaces.get(name, ())) for name, types in _ARGUMENTS.items()
+    }
 
 
-class _Vectors:
-    """A function being written, whose lanes are those of vectors. LLVM cuts them to the processor's size."""
-
-    def __init__(self, module: ir.Module, name: str, frontend: Frontend, *more_arguments: ir.Type) -> None:
-        builder = self.builder = Emitter(module, name, [POINTER, *more_arguments])
-        self.frontend, self.joints = frontend, frontend.skeleton.joints
-        self.workspace = Workspace(self.joints)
-        kinds = {"P": POINTER, "q": INT64, "d": DOUBLE}
-        self.call = {
-            field: self.load(builder.offset(builder.function.args[0], 8 * place), kinds[kind])
-            for place, (field, kind) in enumerate(CALL_FIELDS.items())
-        }
-
-    def constant(self, values: np.ndarray) -> ir.Value:
-        return ir.VectorType(FLOAT, len(values))(values.tolist())
-
-    def spread(self, scalar: ir.Value, count: int) -> ir.Value:
-        return self.builder.splat(scalar, count)
-
-    def pick(self, x: ir.Value, lane: int) -> ir.Value:
-        return self.builder.extract_element(x, INT32(lane))
-
-    def shuffle(self, x: ir.Value, sources: Sequence[int]) -> ir.Value:
-        return self.builder.shuffle(x, x, sources)
-
-    def total(self, x: ir.Value, count: int) -> ir.Value:
-        width = 1 << (count - 1).bit_length()
-        x = self.builder.shuffle(x, x.type(None), [min(lane, count) for lane in range(width)])  # padded with zeros
-        while (width := width // 2) >= 1:
-            x = self.builder.fadd(self.shuffle(x, range(width)), self.shuffle(x, range(width, 2 * width)))
-        return self.pick(x, 0)
-
-    def load(self, address: ir.Value, kind: ir.Type) -> ir.Value:
-        return self.builder.load(address, typ=kind, align=1)
-
-    def store(self, value: ir.Value, address: ir.Value) -> None:
-        self.builder.store(value, address, align=1)
-
-    def row(self, section: str, person: ir.Value) -> ir.Value:
-        """The address of a person's row in a section of the workspace."""
-        start = self.builder.offset(self.call["workspace"], self.call["count"], self.workspace.starts[section])
-        return self.builder.offset(start, person, self.workspace.row_bytes[section])
-
-    def store_interleaved(self, axes: Sequence[ir.Value], address: ir.Value) -> None:
-        """Two or three vectors, one for each axis, as (joints, axes)."""
-        first_two = self.builder.shuffle(axes[0], axes[1], range(2 * self.joints))
-        last = self.builder.shuffle(axes[-1], axes[-1], range(2 * self.joints))
-        order = [axis * self.joints + joint for joint in range(self.joints) for axis in range(len(axes))]
-        self.store(self.builder.shuffle(first_two, last, order), address)
+def _sections(prepared: geometry.Prepared, joints: int) -> list[Section]:
+    return [
+        Section("state", "f32", sum(leaf.count or 1 for leaf in leaves(prepared))),
+        Section("extent", "f32", 3),
+        Section("roots", "f32", 3),
+        Section("misfit", "f32", 1),
+        Section("fault", "u8", 1),
+        Section("seen", "u8", joints),
+        Section("valid", "u8", 1),
+        Section("overflowed", "u8", 1),
+    ]
 
 
-def _write_prepare(code: _Vectors) -> Prepared:
-    builder, call, rows = code.builder, code.call, code.frontend.table_rows
-    buffers = [builder.alloca(FLOAT, rows) for _ in ("x", "y", "score")]
-    for buffer in buffers:
-        buffer.type = POINTER  # llvmlite still gives these the type of what they point to
-    with builder.loop(call["count"]) as person:
-        _copy_points(code, person, buffers)
-        x, y, score = (code.load(buffer, ir.VectorType(FLOAT, rows)) for buffer in buffers)
-        row_type = ir.VectorType(FLOAT, code.joints)
-        weights = [code.load(builder.offset(call["weights"], row, 4 * code.joints), row_type) for row in range(rows)]
-        lens_row = builder.offset(call["lens"], builder.mul(person, call["lens_stride"]))
+def _write_prepare(code: VectorFunction, frontend: Frontend) -> tuple[geometry.Prepared, list[Section]]:
+    builder, call, lanes = code.builder, code.call, frontend.table_rows
+    rows = builder.intrinsic("llvm.umin.i64", INT64, call["table_rows"], INT64(lanes))
+    with code.each_person() as person:
+        points = _read_points(code, person, rows, lanes)
+        lens_row = code.element(call["lens"], person, call["lens_stride"])
         lens = [code.load(builder.offset(lens_row, place, 4), FLOAT) for place in range(len(Lens._fields))]
-        left_byte = code.load(builder.offset(call["left"], builder.mul(person, call["left_stride"])), INT8)
-        left = builder.icmp_unsigned("!=", left_byte, INT8(0))
-        min_score = builder.fptrunc(call["min_score"], FLOAT)
+        left = builder.icmp_unsigned(
+            "!=", code.load(code.element(call["left"], person, call["left_stride"]), INT8), INT8(0)
+        )
+        weights = (call["table_weights"], rows)
+        lift = TracedLift(code, frontend, *points, weights, lens, left, code.as_float("min_score"))
+        survey = geometry.survey(lift.points, lift.thresholds, code.xp)
 
-        lift = TracedLift(code, code.frontend, x, y, score, weights, lens, left, min_score)
-        code.store_interleaved(lift.inputs, code.row("inputs", person))
-        map_leaves(_State(code, person, LaneOperations(code, code.joints)).save, lift.prepared)
-    builder.ret_void()
-    return lift.prepared
+        sections = _sections(lift.prepared, code.joints)
+        workspace = Workspace(sections)
+        code.store_joints(lift.inputs, builder.offset(call["inputs"], person, 8 * code.joints))
+        Floats(code, _row(code, workspace, "state", person)).save(lift.prepared)
+        Floats(code, _row(code, workspace, "extent", person)).save(survey.extent)
+        code.store(builder.fptoui(survey.fault.value, INT8), _row(code, workspace, "fault", person))
+    return lift.prepared, sections
 
 
-def _copy_points(code: _Vectors, person: ir.Value, buffers: Sequence[ir.Value]) -> None:
-    """The x, y and score of the points that the layout uses, as floats."""
+def _read_points(code: VectorFunction, person: ir.Value, rows: ir.Value, lanes: int) -> list[ir.Value]:
+    """The x, y and score of the points that the layout uses, as vectors. The lanes beyond them are missing points."""
     builder, call = code.builder, code.call
+    buffers = [code.stack_floats(lanes) for _ in ("x", "y", "score")]
+    for buffer, default in zip(buffers, (np.nan, np.nan, np.inf), strict=True):
+        code.store(code.constant(np.full(lanes, default)), buffer)
 
-    def copy(array: str, element: ir.Value, target: ir.Value) -> None:
+    def place_in(array: str, point: ir.Value) -> ir.Value:
+        row = code.element(call[array], person, call[f"{array}_person_stride"])
+        return code.element(row, point, call[f"{array}_point_stride"])
+
+    def copy(array: str, source: ir.Value, target: ir.Value) -> None:
         is_double = builder.icmp_unsigned("==", call[f"{array}_itemsize"], INT64(8))
         with builder.if_else(is_double) as (double, single):
             with double:
-                code.store(builder.fptrunc(code.load(builder.offset(call[array], element, 8), DOUBLE), FLOAT), target)
+                code.store(builder.fptrunc(code.load(source, DOUBLE), FLOAT), target)
             with single:
-                code.store(code.load(builder.offset(call[array], element, 4), FLOAT), target)
+                code.store(code.load(source, FLOAT), target)
 
-    with builder.loop(code.frontend.table_rows) as row:
+    with builder.loop(rows) as row:
         x, y, score = (builder.offset(buffer, row, 4) for buffer in buffers)
-        point = builder.zext(code.load(builder.offset(call["points"], row, 4), INT32), INT64)
-        place = builder.add(builder.mul(person, call["point_count"]), point)
-        x_place = builder.add(place, place)
-        copy("pixels", x_place, x)
-        copy("pixels", builder.add(x_place, INT64(1)), y)
-        code.store(FLOAT(np.inf), score)
+        point = builder.zext(code.load(builder.offset(call["table_points"], row, 4), INT32), INT64)
+        pixel = place_in("pixels", point)
+        copy("pixels", pixel, x)
+        copy("pixels", builder.offset(pixel, call["pixels_itemsize"]), y)
         with builder.if_then(builder.icmp_unsigned("!=", call["scores_itemsize"], INT64(0))):
-            copy("scores", place, score)
+            copy("scores", place_in("scores", point), score)
+    return [code.load(buffer, ir.VectorType(FLOAT, lanes)) for buffer in buffers]
 
 
-def _write_finish(code: _Vectors, like: Prepared) -> None:
-    builder, joints = code.builder, code.joints
-    xp = LaneOperations(code, joints)
-    with builder.loop(code.call["count"]) as person:
-        prepared = map_leaves(_State(code, person, xp).restore, like)
-        pose_address = builder.offset(builder.function.args[1], person, 12 * joints)
-        pose = code.load(pose_address, ir.VectorType(FLOAT, 3 * joints))
-        output = [code.shuffle(pose, range(axis, 3 * joints, 3)) for axis in range(3)]
-        finished = xp.finish(prepared, output, builder.fptrunc(code.call["max_misfit"], FLOAT))
+def _write_finish(code: VectorFunction, like: geometry.Prepared, workspace: Workspace) -> None:
+    xp = code.xp
+    with code.each_person() as person:
+        prepared = Floats(code, _row(code, workspace, "state", person)).restore(like)
+        output = code.load_pose(person)
+        finished = geometry.finish(prepared, output, Traced(xp, code.as_float("max_misfit")), xp)
+        overflowed = ~(abs(xp.total(output[0] + output[1] + output[2])) < np.inf)
 
-        code.store_interleaved(finished.pose, pose_address)
-        for axis, place in enumerate(finished.root):
-            code.store(place, builder.offset(code.row("roots", person), axis, 4))
-        code.store(finished.misfit, code.row("misfit", person))
-        code.store(builder.zext(finished.seen, ir.VectorType(INT8, joints)), code.row("seen", person))
-        code.store(builder.zext(finished.valid, INT8), code.row("valid", person))
-        with builder.if_then(builder.not_(finished.valid)):
-            is_finite = abs(xp.total(Traced(xp, pose, 3 * joints))) < np.inf
-            with builder.if_then(builder.not_(is_finite.value)):
-                code.store(INT8(1), code.row("overflowed", INT64(0)))
-    builder.ret_void()
+        code.store_pose(finished.pose, person)
+        Floats(code, _row(code, workspace, "roots", person)).save(finished.root)
+        code.store(finished.misfit.value, _row(code, workspace, "misfit", person))
+        for name, mask in (("seen", finished.seen), ("valid", finished.valid), ("overflowed", overflowed)):
+            code.store_mask(mask, _row(code, workspace, name, person))
 
 
-class _State:
-    """What `prepare` leaves for `finish`: one value after another, with masks as 0 or 1."""
-
-    def __init__(self, code: _Vectors, person: ir.Value, xp: LaneOperations) -> None:
-        self._code, self._xp = code, xp
-        self._start, self._used = code.row("state", person), 0
-
-    def save(self, traced: Traced) -> None:
-        value = self._xp.number(traced).value if _is_mask(traced) else traced.value
-        self._code.store(value, self._next(traced))
-
-    def restore(self, like: Traced) -> Traced:
-        kind = ir.VectorType(FLOAT, like.count) if like.count else FLOAT
-        number = Traced(self._xp, self._code.load(self._next(like), kind), like.count)
-        return number > 0 if _is_mask(like) else number
-
-    def _next(self, traced: Traced) -> ir.Value:
-        address = self._code.builder.offset(self._start, self._used)
-        self._used += 4 * (traced.count or 1)
-        assert self._used <= self._code.workspace.row_bytes["state"]
-        return address
+def _write_locate(code: VectorFunction, like: geometry.Prepared, workspace: Workspace) -> None:
+    with code.each_person() as person:
+        prepared = Floats(code, _row(code, workspace, "state", person)).restore(like)
+        root = geometry.locate(prepared, code.load_pose(person), code.xp)
+        Floats(code, _row(code, workspace, "roots", person)).save(root)
 
 
-def _is_mask(traced: Traced) -> bool:
-    return getattr(traced.value.type, "element", traced.value.type) != FLOAT
+def _row(code: VectorFunction, workspace: Workspace, section: str, person: ir.Value) -> ir.Value:
+    start = code.builder.offset(code.call["workspace"], code.call["count"], workspace.starts[section])
+    return code.builder.offset(start, person, workspace.row_bytes[section])
+
+
+def _write_smooth(code: VectorFunction, frontend: Frontend) -> list[Section]:
+    """Gives the sections of a track's state."""
+    builder, call, xp = code.builder, code.call, code.xp
+    like = map_leaves(lambda array: code.zeros(array.shape[1]), live_filter.new_state(1, code.joints))
+    settings = live_filter.Settings(*(Traced(xp, code.as_float(name)) for name in live_filter.Settings._fields))
+    no_root = code.stack_floats(3)
+    with code.each_person() as person:
+        code.store(code.constant(np.full(3, np.nan)), no_root)
+        root_address = builder.select(code.is_given(call["roots"]), builder.offset(call["roots"], person, 12), no_root)
+        track = code.load(builder.offset(call["states"], person, 8), POINTER)
+        with builder.if_then(code.is_given(track)):
+            # Times are doubles, since a float32 cannot tell frames apart after a day.
+            step_s = Traced(xp, builder.fptrunc(builder.fsub(call["time_s"], code.load(track, DOUBLE)), FLOAT))
+            state = Floats(code, builder.offset(track, 8)).restore(like)
+            root = Floats(code, root_address).restore((code.zeros(1),) * 3)
+            smoothed = live_filter.step(state, code.load_pose(person), root, step_s, settings, frontend.skeleton, xp)
+
+            code.store(call["time_s"], track)
+            Floats(code, builder.offset(track, 8)).save(_shaped_like(like, smoothed.state, code))
+            Floats(code, root_address).save(tuple(smoothed.root))
+            code.store_pose(smoothed.pose, person)
+        with builder.if_then(code.is_given(call["valid"])):
+            x, y, z = code.load_pose(person)
+            code.store_mask(abs(xp.total(x + y + z)) < np.inf, builder.offset(call["valid"], person))
+    return [Section("time_s", "f64", 1), Section("state", "f32", sum(leaf.count or 1 for leaf in leaves(like)))]
+
+
+def _shaped_like(like: tuple, state: tuple, code: VectorFunction) -> Sequence[Traced]:
+    """The state's values, which NumPy would broadcast, each with the lanes that are stored for it."""
+    pairs = zip(leaves(like), leaves(state), strict=True)
+    return tuple(code.xp.elementwise(lambda _, value: value, *pair) for pair in pairs)

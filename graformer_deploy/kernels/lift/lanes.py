@@ -15,7 +15,7 @@ from graformer_deploy.pose import geometry
 from graformer_deploy.pose.frontend import Frontend
 from graformer_deploy.pose.lens import Lens
 
-_MAY_FUSE = ("contract",)  # a multiplication and an addition; NaN keeps its meaning
+MAY_FUSE = ("contract",)  # a multiplication and an addition; NaN keeps its meaning
 
 
 class Lanes(Protocol):
@@ -29,14 +29,14 @@ class Lanes(Protocol):
     def spread(self, scalar: ir.Value, count: int) -> ir.Value:
         """A float or a flag, in each of `count` lanes."""
 
-    def pick(self, x: ir.Value, lane: int) -> ir.Value:
-        """One lane's float, as a scalar."""
-
     def shuffle(self, x: ir.Value, sources: Sequence[int]) -> ir.Value:
         """Lane i gets the float of lane `sources[i]`."""
 
     def total(self, x: ir.Value, count: int) -> ir.Value:
         """The sum of the first `count` lanes, as a scalar."""
+
+    def mix(self, x: ir.Value, weights: Any, squared: bool) -> ir.Value:
+        """For each joint, the sum of the points' lanes times their weights, or times the squares of those."""
 
 
 class TracedLift:
@@ -46,7 +46,7 @@ class TracedLift:
         lanes: The processor.
         frontend: The model's.
         x, y, score: Lane u holds the point that row u of a `LayoutTable` names.
-        weights: For each row of the table, its weights, with a lane for each joint.
+        weights: The table's, in the form that `lanes.mix` takes.
         lens: The scalars of a `Lens`.
         left: A flag, set for a left hand.
         min_score: A scalar, which is NaN for the default.
@@ -59,20 +59,22 @@ class TracedLift:
         x: ir.Value,
         y: ir.Value,
         score: ir.Value,
-        weights: Sequence[ir.Value],
+        weights: Any,
         lens: Sequence[ir.Value],
         left: ir.Value,
         min_score: ir.Value,
     ) -> None:
-        xp = self._xp = LaneOperations(lanes, frontend.skeleton.joints)
+        xp = self._xp = LaneOperations(lanes, frontend.skeleton.joints, frontend.table_rows)
         chosen = Traced(xp, min_score)
-        thresholds = (xp.where(chosen >= -np.inf, chosen, default) for default in frontend.thresholds(None))
+        pairs = zip(geometry.Thresholds.cut_at(chosen), frontend.thresholds(None), strict=True)
+        self.thresholds = geometry.Thresholds(*(xp.where(chosen >= -np.inf, *pair) for pair in pairs))
+        self.points = geometry.Points(*(Traced(xp, values, xp.points) for values in (x, y, score)))
         self.prepared = geometry.prepare(
-            geometry.Points(*(Traced(xp, values, len(weights)) for values in (x, y, score))),
-            [Traced(xp, row, xp.joints) for row in weights],
+            self.points,
+            weights,
             Lens(*(Traced(xp, number) for number in lens)),
             Traced(xp, left),
-            geometry.Thresholds(*thresholds),
+            self.thresholds,
             frontend.skeleton,
             frontend.normalisation,
             xp,
@@ -82,7 +84,10 @@ class TracedLift:
 
     def finish(self, x: ir.Value, y: ir.Value, z: ir.Value, max_misfit: ir.Value | None = None) -> geometry.Finished:
         """The results as LLVM values, from the network's output."""
-        return self._xp.finish(self.prepared, (x, y, z), max_misfit)
+        xp = self._xp
+        limit = geometry.MAX_MISFIT if max_misfit is None else Traced(xp, max_misfit)
+        finished = geometry.finish(self.prepared, [Traced(xp, axis, xp.joints) for axis in (x, y, z)], limit, xp)
+        return map_leaves(lambda traced: traced.value, finished)
 
 
 @dataclass(eq=False)
@@ -96,7 +101,7 @@ class Traced:
 
     def _arithmetic(self, instruction: str, first: Any, second: Any) -> "Traced":
         write = getattr(self.xp.builder, instruction)
-        return self.xp.elementwise(lambda a, b: write(a, b, flags=_MAY_FUSE), first, second)
+        return self.xp.elementwise(lambda a, b: write(a, b, flags=MAY_FUSE), first, second)
 
     def _compare(self, relation: str, other: Any) -> "Traced":
         return self.xp.elementwise(lambda a, b: self.xp.builder.fcmp_ordered(relation, a, b), self, other)
@@ -120,6 +125,9 @@ class Traced:
 
     def __rtruediv__(self, other: Any) -> "Traced":
         return self._arithmetic("fdiv", other, self)
+
+    def __neg__(self) -> "Traced":
+        return self * -1
 
     def __abs__(self) -> "Traced":
         return self.xp.intrinsic("fabs", self)
@@ -155,16 +163,8 @@ class Traced:
 class LaneOperations:
     """`pose.operations.Operations` on `Traced` values."""
 
-    def __init__(self, lanes: Lanes, joints: int) -> None:
-        self.lanes, self.builder, self.joints = lanes, lanes.builder, joints
-
-    def finish(
-        self, prepared: geometry.Prepared, output: Sequence[ir.Value], max_misfit: ir.Value | None
-    ) -> geometry.Finished:
-        """`geometry.finish`, from LLVM values to LLVM values."""
-        limit = geometry.MAX_MISFIT if max_misfit is None else Traced(self, max_misfit)
-        finished = geometry.finish(prepared, [Traced(self, axis, self.joints) for axis in output], limit, self)
-        return map_leaves(lambda traced: traced.value, finished)
+    def __init__(self, lanes: Lanes, joints: int, points: int) -> None:
+        self.lanes, self.builder, self.joints, self.points = lanes, lanes.builder, joints, points
 
     def elementwise(self, write: Callable[..., ir.Value], *operands: Traced | float) -> Traced:
         """Bring constants and per-person values to the lanes of the other operands, and write one instruction."""
@@ -200,9 +200,12 @@ class LaneOperations:
     def take(self, x: Traced, joints: Sequence[int]) -> Traced:
         return Traced(self, self.lanes.shuffle(x.value, joints), self.joints)
 
-    def mix(self, x: Traced, weights: Sequence[Traced]) -> Traced:
-        terms = [Traced(self, self.lanes.pick(x.value, point)) * row for point, row in enumerate(weights)]
-        return sum(terms[1:], terms[0])
+    def mix(self, x: Traced, weights: Any) -> Traced:
+        return Traced(self, self.lanes.mix(x.value, weights, squared=False), self.joints)
+
+    def concentration(self, weights: Any) -> Traced:
+        ones = self.lanes.spread(FLOAT(1), self.points)
+        return Traced(self, self.lanes.mix(ones, weights, squared=True), self.joints)
 
     def repeat(self, times: int, step: Callable[..., tuple], values: tuple) -> tuple:
         def traced(raw: Sequence[ir.Value]) -> tuple:
@@ -225,6 +228,11 @@ class LaneOperations:
             either.add_incoming(after.value, changed_in)
             results.append(Traced(self, either, before.count))
         return tuple(results)
+
+
+def leaves(tree: Any) -> list[Any]:
+    """The values in a nest of tuples, in order."""
+    return [leaf for branch in tree for leaf in leaves(branch)] if isinstance(tree, tuple) else [tree]
 
 
 def map_leaves(change: Callable[[Any], Any], tree: Any) -> Any:
