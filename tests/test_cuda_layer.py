@@ -2,6 +2,7 @@
 
 from functools import partial
 from importlib.util import find_spec
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -18,7 +19,7 @@ from graformer_deploy.model.load import load_model
 from graformer_deploy.runtime.cuda.arrays import borrow, on_gpu
 from graformer_deploy.runtime.cuda.graphs import bucket
 from graformer_deploy.runtime.engine_builder import build_engine, check_version, load_tensorrt
-from graformer_deploy.runtime.tensorrt import fitting_engine
+from graformer_deploy.runtime.tensorrt import KernelCache, fitting_plans
 from graformer_deploy.runtime.torchscript import TorchRunner
 
 
@@ -102,12 +103,23 @@ def test_an_engine_for_another_machine_is_rebuilt_and_cached(tiny_bundle, tmp_pa
     opened = read_bundle(tiny_bundle)
     (artifact,) = (artifact for artifact in opened.manifest.artifacts if artifact.target == "tensorrt")
     assert artifact.built_for == load_tensorrt().platform
-    assert fitting_engine(opened, artifact) == opened.files[artifact.file]
+    assert next(fitting_plans(opened, artifact)) == opened.files[artifact.file]
     artifact = replace(artifact, built_for="TensorRT 10.3.0 on Orin")
-    engine = fitting_engine(opened, artifact)
-    assert fitting_engine(opened, artifact) == engine
+    engine = next(fitting_plans(opened, artifact))
+    assert next(fitting_plans(opened, artifact)) == engine
     assert caplog.text.count("Building an engine") == 1
     (cached,) = (tmp_path / "engines").iterdir()
     cached.write_bytes(cached.read_bytes()[:-100])
-    assert len(fitting_engine(opened, artifact)) > len(engine) / 2
+    assert len(next(fitting_plans(opened, artifact))) > len(engine) / 2
     assert caplog.text.count("Building an engine") == 2
+
+
+def test_compiled_kernels_are_handed_to_the_next_process(gpu, tmp_path, monkeypatch):
+    """This is our storing of TensorRT-RTX's runtime cache. The real one needs a GPU."""
+    monkeypatch.setenv("GFDEPLOY_CACHE", str(tmp_path))
+    first, same_engine, other_engine = Mock(serialize=lambda: b"kernels"), Mock(), Mock()
+    KernelCache(first, b"plan").save()
+    KernelCache(same_engine, b"plan")
+    KernelCache(other_engine, b"another plan")
+    same_engine.deserialize.assert_called_once_with(b"kernels")
+    other_engine.deserialize.assert_not_called()

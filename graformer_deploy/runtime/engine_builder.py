@@ -17,7 +17,7 @@ from graformer_deploy.runtime.cuda.driver import Gpu, current_gpu, find_gpu
 from graformer_deploy.system.cache_entries import read_entry, write_entry
 from graformer_deploy.system.files import cache_dir
 
-_OPTIMAL_BATCH = 64
+OPTIMAL_BATCH = 64
 _RTX_ARCHS = (80, 86, 89, 120, 121)  # it runs on sm_75 too, but has no FP32 products there, and every graph has some
 _JETSON_ARCHS = (72, 87, 101, 110)
 _CUDA_13 = 13000
@@ -140,7 +140,7 @@ def build_engine(graph: bytes, max_batch: int, min_batch: int = 1, detailed: boo
         if detailed:
             config.profiling_verbosity = trt.ProfilingVerbosity.DETAILED
         profile = builder.create_optimization_profile()
-        batches = min_batch, min(_OPTIMAL_BATCH, max_batch), max_batch  # the middle one is tuned for
+        batches = min_batch, min(OPTIMAL_BATCH, max_batch), max_batch  # the middle one is tuned for
         for index in range(network.num_inputs):
             tensor = network.get_input(index)
             one_row = tuple(tensor.shape)[1:]

@@ -1,7 +1,7 @@
 """TensorRT engines, rebuilt and cached where the bundle's does not fit this machine."""
 
 import logging
-from contextlib import suppress
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -25,23 +25,32 @@ def platform() -> str:
     return load_tensorrt().platform
 
 
-def fitting_engine(bundle: Bundle, artifact: Artifact) -> "Engine":
-    """The bundle's engine if it is for this GPU and TensorRT, else one from the cache, built on first use."""
+def fitting_plans(bundle: Bundle, artifact: Artifact) -> Iterator[bytes]:
+    """Serialised engines for this GPU and TensorRT: the bundle's, the cache's, and last a new one from the graph."""
     here = platform()
     if artifact.built_for == here:
-        with suppress(UnavailableError):  # another build of the same release may refuse it
-            return Engine(bundle.files[artifact.file])
+        yield bundle.files[artifact.file]
     graph, max_batch = bundle.files.get(graph_name(artifact.precision)), bundle.manifest.max_batch
     if graph is None:
-        raise UnavailableError(f"{here} cannot load {artifact.file}, and the bundle holds no graph to build from")
+        return
     path = cache_dir() / "engines" / sha256(f"{here} {max_batch} ".encode() + graph)
     if cached := read_entry(path):
-        with suppress(UnavailableError):
-            return Engine(cached)
+        yield cached
     logging.getLogger(__name__).warning("Building an engine for %s, once; the bundle has none for it.", here)
     plan = build_engine(graph, max_batch)
     write_entry(path, plan)
-    return Engine(plan)
+    yield plan
+
+
+def _load_engine(bundle: Bundle, artifact: Artifact) -> "Engine":
+    """Another build of the same release of TensorRT may refuse a plan, and then the next is tried."""
+    failure = UnavailableError(f"{artifact.file} is for {artifact.built_for}, and there is no graph to build it anew")
+    for plan in fitting_plans(bundle, artifact):
+        try:
+            return Engine(plan)
+        except UnavailableError as error:
+            failure = error
+    raise failure
 
 
 class KernelCache:
@@ -144,12 +153,12 @@ class EngineLauncher:
 def open_runner(bundle: Bundle, artifact: Artifact, threads: int | None) -> GpuRunner:
     current_gpu()  # with no driver, TensorRT crashes the process
     joints = bundle.manifest.skeleton.joints
-    runner = GpuRunner(EngineLauncher(fitting_engine(bundle, artifact), bundle.manifest.max_batch, joints), joints)
-    warm_up(runner, joints)
+    runner = GpuRunner(EngineLauncher(_load_engine(bundle, artifact), bundle.manifest.max_batch, joints), joints)
+    _warm_up(runner, joints)
     return runner
 
 
-def warm_up(runner: GpuRunner, joints: int) -> None:
+def _warm_up(runner: GpuRunner, joints: int) -> None:
     """Run each small batch size once. Its first run makes a context and a CUDA graph, and with RTX, compiles."""
     for batch in sorted({bucket(people) for people in range(1, _LIVE_PEOPLE + 1)}):
         runner.run(np.zeros((batch, joints, 2), np.float32))
