@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-device test-windows lint server
+.PHONY: demo test test-device test-windows test-torch-tensorrt lint server
 
 demo: .venv/installed-demo
 	$(BIN)/gfdeploy compile --precision fp16
@@ -12,7 +12,7 @@ test: .venv/installed-dev $(if $(filter Linux,$(shell uname -s)),server)
 	$(BIN)/pytest -n auto --maxprocesses 4
 
 # gfdeploy-runtime, installed as a user would in an environment of its own.
-test-device: .venv/installed-dev
+test-device: .venv/installed-dev .venv/oldest-onnxruntime
 	$(PYTHON) -m venv --clear .venv/device
 	.venv/device/bin/pip install --quiet ./gfdeploy-runtime
 	$(BIN)/pytest -m device
@@ -20,6 +20,10 @@ test-device: .venv/installed-dev
 # Python and C++ for Windows, under Wine. It needs micromamba, and the Wine and MinGW packages that .ci/run installs.
 test-windows: .venv/installed-dev .venv/windows/installed
 	$(BIN)/pytest -m wine
+
+# Torch-TensorRT needs a CUDA build of a later torch, about 6 GB, so it has an environment of its own.
+test-torch-tensorrt: .venv/installed-dev .venv/torch-tensorrt/installed
+	$(BIN)/pytest -m torch_tensorrt
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
@@ -40,6 +44,15 @@ server: .venv/server
 	$(BIN)/pip install --quiet --platform win_amd64 --python-version 3.11 --only-binary :all: \
 		--target $(@D)/python/Lib/site-packages ./gfdeploy-runtime
 	touch $@
+
+.venv/torch-tensorrt/installed: pyproject.toml | .venv/installed-dev
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install --quiet --no-compile torch==2.14.1 torch-tensorrt-rtx==2.14.0 --editable .
+	touch $@
+
+# The oldest release that pyproject.toml allows, and the one that Jetsons are told to use.
+.venv/oldest-onnxruntime: | .venv/installed-dev
+	$(BIN)/pip install --quiet --no-deps --target $@ onnxruntime==1.20.0
 
 EXTRAS_demo := rtx,fused
 EXTRAS_dev := rtx,fused,dev
