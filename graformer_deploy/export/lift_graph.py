@@ -48,7 +48,7 @@ class LiftGraph(nn.Module):
         lens = Lens(camera[:, :1], *for_each_point)
         prepared = geometry.prepare(
             geometry.Points(*xp.take(points, table.points.tolist()).unbind(dim=2)),
-            xp.constant(table.weights),
+            table.weights,
             lens,
             lens.fx < lens.fx if left is None else left[:, None],
             frontend.thresholds(None),
@@ -123,8 +123,21 @@ class _GraphOperations(ArrayOperations):
     def take(self, x: Tensor, joints: Sequence[int]) -> Tensor:
         return x.index_select(1, self.constant(np.array(joints, np.int64)))
 
-    def mix(self, x: Tensor, weights: Tensor) -> Tensor:
-        return (x[:, :, None] * weights).sum(dim=1)  # GPUs round a matrix product to TF32 unless told not to
+    def mix(self, x: Tensor, weights: np.ndarray) -> Tensor:
+        """Each joint has few points, so they are gathered in turn, which TensorRT fuses with what is around it.
+
+        A matmul would be a launch of its own, and GPUs round one to TF32 unless told not to.
+        """
+        most_points = np.count_nonzero(weights, axis=0).max()
+        points = np.argsort(weights == 0, axis=0, kind="stable")[:most_points]  # for each joint, its own come first
+        point_weights = np.take_along_axis(weights, points, axis=0)
+        terms = [
+            self.take(x, each) * self.per_joint(weight) for each, weight in zip(points, point_weights, strict=True)
+        ]
+        return sum(terms[1:], start=terms[0])
+
+    def concentration(self, weights: np.ndarray) -> Tensor:
+        return self.per_joint(super().concentration(weights))
 
     def only_if(self, needed: Tensor, change: Callable[..., tuple], values: tuple) -> tuple:
         return change(*values)
