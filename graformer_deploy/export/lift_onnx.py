@@ -55,14 +55,20 @@ class _AroundAGap(nn.Module):
         to_network = []
 
         def gap(inputs: Tensor) -> Tensor:
-            # Some runtimes cannot multiply an empty batch, so a frame with nobody in it gives the network one pose.
-            people = cast(Tensor, inputs.shape[0])  # in a trace, a size is a tensor
-            spare_pose = torch.zeros(1, self.lift.frontend.skeleton.joints, 2)
-            to_network.append(torch.cat([inputs, spare_pose])[: people.clamp(min=1)])
-            return from_network[:people]
+            to_network.append(inputs)
+            return from_network
 
+        # Runtimes differ in which operators take an empty batch, so a frame with nobody in it is given one blank row.
+        people = cast(Tensor, arguments[0].shape[0])  # in a trace, a size is a tensor
+        never_empty = [_with_blank_row(argument)[: people.clamp(min=1)] for argument in arguments]
         self.lift.network = gap
-        return (*self.lift(*arguments), *to_network)
+        poses, valid = self.lift(*never_empty)
+        return poses[:people], valid[:people], *to_network
+
+
+def _with_blank_row(batch: Tensor) -> Tensor:
+    row_shape = [int(size) for size in batch.shape[1:]]  # as constants of the trace
+    return torch.cat([batch, torch.zeros(1, *row_shape, dtype=batch.dtype)])
 
 
 def _export_steps(job: Job, layout: str) -> onnx.ModelProto:
