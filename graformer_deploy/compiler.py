@@ -213,6 +213,7 @@ def _empty_manifest(name: str, checkpoint: Checkpoint, job: Job) -> Manifest:
         artifacts=[],
         skipped={},
         assumed=checkpoint.assumed,
+        prior=None if job.frontend.prior is None else job.frontend.prior.tolist(),
         layouts={layout: matrix.tolist() for layout, matrix in job.frontend.layouts.items()},
     )
 

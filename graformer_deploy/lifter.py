@@ -4,7 +4,7 @@ import logging
 import math
 import os
 import pickle
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -25,7 +25,7 @@ from graformer_deploy.runtime.cuda.arrays import on_gpu
 from graformer_deploy.runtime.cuda.session import GpuRunner
 from graformer_deploy.runtime.frontends import fastest_frontend
 from graformer_deploy.runtime.lift_gpu import GpuLift
-from graformer_deploy.runtime.runner import describe, open_checked, runnable_artifacts
+from graformer_deploy.runtime.runner import describe, faults_as_unavailable, open_checked, runnable_artifacts
 
 _log = logging.getLogger(__name__)
 
@@ -49,6 +49,11 @@ class Lifter:
         self.description = describe(bundle, artifact, self.runner)
         self.steps = fastest_frontend(bundle)
         self._gpu_lift = GpuLift(bundle, self.runner) if isinstance(self.runner, GpuRunner) else None
+        if self._gpu_lift is not None:
+            # Rounding in the pre-processing can change each of the network's own roundings, on both paths.
+            on_host, limit_mm = partial(self._lift_rows, max_misfit=MAX_MISFIT), 2 * artifact.probe_limit_mm
+            with faults_as_unavailable(f"{self.backend} cannot lift GPU arrays"):
+                self._gpu_lift.check(bundle.probes[0], on_host, limit_mm)
         self._input_shape = (len(self.joint_names), 2)
         self._opened_from = (_only_for(self.backend, bundle), self.backend, self.precision, threads)
 

@@ -10,6 +10,8 @@ from hypothesis import HealthCheck, settings
 
 from graformer_deploy import Lifter
 
+pytest_plugins = ["cpp_programs"]
+
 settings.register_profile(
     "quick", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )

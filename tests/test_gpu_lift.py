@@ -8,13 +8,16 @@ import pytest
 import torch
 from emulator.device import CudaGraph, DlpackArray, GpuArray, download, new_stream
 from emulator.real_gpu import needs_torch_cuda
-from helpers import drift_mm
+from helpers import SMALL, drift_mm
 from lift_vectors import CAMERAS, vectors
+from msgspec import structs
 
 from examples import gpu_detector
-from graformer_deploy import Camera, InputError, Lifter
+from graformer_deploy import Camera, CheckError, InputError, Lifter, UnavailableError
+from graformer_deploy.bundle.directory import read_bundle
 from graformer_deploy.runtime.cuda.driver import Gpu
 from graformer_deploy.runtime.fused import FusedLauncher
+from graformer_deploy.runtime.runner import worth_running
 
 pytest_plugins = ["gpu_backends"]
 
@@ -127,6 +130,34 @@ def test_with_out_nothing_is_allocated_or_uploaded(fast, host, monkeypatch):
         monkeypatch.delattr(Gpu, method)
     lift(fast, source, camera=WIDE, out=out)
     assert_as_on_host(download(out), lift(host, points, camera=WIDE))
+
+
+def with_gpu_arguments(path, change):
+    held = read_bundle(path)
+    entry = held.manifest.entry_points["gpu_kernel"]
+    entry_points = held.manifest.entry_points | {
+        "gpu_kernel": structs.replace(entry, arguments=change(entry.arguments))
+    }
+    held = replace(held, manifest=structs.replace(held.manifest, entry_points=entry_points))
+    return Lifter(held, worth_running(held, "fused")[0])
+
+
+def test_a_kernel_whose_arguments_are_not_as_listed_is_refused(gpu, fused_bundle):
+    swapped = {"min_score": "max_misfit", "max_misfit": "min_score"}
+    with pytest.raises(CheckError, match="lift on GPU arrays drifts"):
+        with_gpu_arguments(fused_bundle, lambda listed: [(swapped.get(name, name), kind) for name, kind in listed])
+    with pytest.raises(UnavailableError, match="upgrade gfdeploy"):
+        with_gpu_arguments(fused_bundle, lambda listed: [*listed, ("roll_deg", "f32")])
+
+
+def test_an_official_models_hidden_joints_are_filled_in_as_on_the_host(gpu, load_on_gpu, compiled):
+    official = compiled("small-official-fused", SMALL, "--target", "fused", "--max-drift-mm", "5")
+    points, options = odd_people()[0], {"camera": WIDE, "max_misfit": np.inf}
+    points[0, 13:] = np.nan  # knees and ankles
+    poses = load_on_gpu(official).lift(GpuArray(points), "coco17", **options).numpy()
+    expected = Lifter.load(official, "onnxruntime").lift(points, "coco17", **options)
+    assert np.isfinite(expected[0]).all()
+    np.testing.assert_allclose(poses, expected, atol=0.02)
 
 
 def test_unusable_arguments(fast, host):

@@ -18,6 +18,7 @@ from lift_vectors import assert_same_lifts
 
 from graformer_deploy import Camera, CheckError, InputError, Lifter, UnavailableError
 from graformer_deploy.bundle.directory import read_bundle
+from graformer_deploy.pose.layouts import FILE_LAYOUTS, LAYOUTS
 from graformer_deploy.pose.metrics import root_relative
 from graformer_deploy.pose.skeleton import BODY16, HAND21
 from graformer_deploy.pose.synthetic.filming import project
@@ -70,6 +71,8 @@ def test_run_refuses(lifter, x, cause):
         ({"layout": "hand21"}, "cannot feed"),
         ({"pixels": np.ones((1, 17, 2)), "layout": None}, "h36m17, coco17"),
         ({"pixels": PEOPLE.keypoints_px / 1000}, "fractions"),
+        ({"scores": np.full((200, 16), 87)}, "scores are far above 1"),
+        ({"pixels": np.ones((1, 16, 3)), "scores": np.ones((1, 16))}, "third column"),
         ({"image_size": (0, 5)}, "positive"),
         ({"image_size": None}, "needs the image size"),
         ({"scores": np.ones(3)}, "scores has shape"),
@@ -87,6 +90,55 @@ def test_lift_refuses(lifter, change, cause):
         lifter.lift(**{"pixels": PEOPLE.keypoints_px, **CAMERA, **change})
 
 
+@pytest.mark.parametrize(
+    "change", [{"model": None}, {"model": 3}, {"backend": None}, {"threads": "2"}, {"threads": 1.5}]
+)
+def test_load_refuses(bundle, change):
+    with pytest.raises(InputError, match=f"{next(iter(change))} is"):
+        Lifter.load(**{"model": bundle, **change})
+
+
+@pytest.mark.parametrize("full_score", [10, 100, 255])
+def test_scores_on_another_scale_spoil_nobody_else_and_the_advice_works(lifter, full_score):
+    pixels, scores = PEOPLE.keypoints_px[:3], np.where(np.arange(16) == 3, 0.02, np.full((3, 16), 0.8))
+    expected = lifter.lift(pixels, scores=scores, **CAMERA)
+    mixed = lifter.lift(pixels, scores=scores * [[1], [full_score], [1.4]], **CAMERA)
+    assert np.isnan(mixed[1]).all()
+    np.testing.assert_array_equal(mixed[::2], expected[::2])
+    advised = lifter.lift(pixels, scores=full_score * scores, min_score=0.3 * full_score, **CAMERA)
+    np.testing.assert_array_equal(advised, expected)
+
+
+@pytest.mark.parametrize("layout", FILE_LAYOUTS)
+def test_a_layout_of_files_gives_the_poses_of_the_same_points_in_cocos_order(lifter, layout):
+    joints = dict(zip(BODY16.joint_names, PEOPLE.keypoints_px[:20].swapaxes(0, 1), strict=True))
+    names, nowhere = FILE_LAYOUTS[layout], np.full((20, 2), np.nan)
+    joints |= {"nose": joints["head"], "head_top": joints["head"]}
+    pixels, in_coco = (
+        np.stack([joints.get(name, nowhere) for name in order], 1) for order in (names, LAYOUTS["coco17"])
+    )
+    poses = lifter.lift(pixels, layout, (1000, 1000))
+    assert np.isfinite(poses).all()
+    np.testing.assert_allclose(poses, lifter.lift(in_coco, "coco17", (1000, 1000)), atol=1e-4)
+
+
+def test_eighteen_points_still_mean_openposes(lifter):
+    pixels = np.random.default_rng(0).uniform(100, 900, (2, 18, 2))
+    np.testing.assert_array_equal(
+        lifter.lift(pixels, max_misfit=np.inf), lifter.lift(pixels, "coco18", max_misfit=np.inf)
+    )
+
+
+def test_people_a_few_pixels_tall_are_valid(lifter):
+    held = np.load(shared("cases/tiny.npz"))
+    assert lifter.lift_in_full(held["keypoints_px"], "coco17", held["image_size"]).valid.all()
+
+
+def test_the_bones_are_public(lifter):
+    bones = {(lifter.joint_names[joint], lifter.joint_names[parent]) for joint, parent in lifter.bones}
+    assert len(bones) == 15 and {("left_wrist", "left_elbow"), ("spine", "pelvis")} <= bones
+
+
 def test_panning_the_camera_turns_the_pose_with_it(lifter):
     ahead = root_relative(PEOPLE.positions_m) + [0, 0, 5]
     pan = turn(Y, np.array([35.0]))[0]
@@ -101,6 +153,9 @@ def test_every_way_to_mark_a_missing_joint(lifter):
         pixels = PEOPLE.keypoints_px.copy()
         pixels[:, 12] = value
         results.append(lifter.lift(pixels, **CAMERA))
+    masked = np.ma.array(PEOPLE.keypoints_px, mask=np.broadcast_to(np.arange(16)[:, None] == 12, (200, 16, 2)))
+    results += [lifter.lift(masked, **CAMERA), lifter.lift(list(masked), **CAMERA)]
+    results.append(lifter.lift(PEOPLE.keypoints_px, scores=np.ma.array(scores, mask=masked.mask[..., 0]), **CAMERA))
     scores[:, 12] = 0.01
     for poses in results:
         np.testing.assert_array_equal(poses, lifter.lift(PEOPLE.keypoints_px, scores=scores, **CAMERA))
@@ -191,6 +246,9 @@ def test_lift_takes_any_array_like(lifter):
     forms += [partial(np.asarray, dtype=dtype) for dtype in (">f8", "f4", "f2", "i4", "u2")]
     for form in forms:
         np.testing.assert_array_equal(lifter.lift(form(pixels), scores=form(scores), **CAMERA), expected)
+        np.testing.assert_array_equal(lifter.lift(form(triples), **CAMERA), expected)
+    np.testing.assert_array_equal(lifter.lift(triples[::-1], **CAMERA), expected[::-1])
+    np.testing.assert_array_equal(lifter.lift(triples[..., :2], scores=triples[..., 2], **CAMERA), expected)
     np.testing.assert_array_equal(lifter.lift(triples[..., :2], scores=triples[..., 2] > 0, **CAMERA), expected)
 
 
@@ -233,8 +291,42 @@ def test_a_left_hand_is_a_mirrored_right_one(hand_lifter):
         hand_lifter.lift(pixels, "hand21", (1000, 1000))
 
 
-def test_an_official_model_works_on_other_cameras(compiled):
-    official = Lifter.load(compiled("base", shared("reference/base_trained.pth.tar"), "--target", "onnx"))
+@pytest.fixture(scope="module")
+def official(compiled):
+    """Trained with the paper's recipe, and so only on whole people."""
+    return Lifter.load(compiled("base", shared("reference/base_trained.pth.tar"), "--target", "onnx"))
+
+
+@pytest.mark.parametrize(
+    ("hidden", "is_filled_in"),
+    [
+        *((parts, True) for parts in ("knee ankle", "ankle", "elbow wrist", "left_hip", "left_shoulder", "head")),
+        *((parts, False) for parts in ("hip knee ankle", "hip", "knee ankle wrist", "left")),
+    ],
+)
+@pytest.mark.parametrize("layout", ["body16", "coco17"])
+def test_an_official_models_hidden_joints_are_filled_in_well_or_the_person_is_not_valid(
+    official, layout, hidden, is_filled_in
+):
+    held = np.load(shared("data/body_val.npz"))
+    pixels, true = (np.delete(held[key][::60], 9, axis=1) for key in ("keypoints_px", "positions_m"))
+    is_hidden = np.array([any(part in name for part in hidden.split()) for name in BODY16.joint_names])
+    if layout == "body16" and hidden == "hip":
+        is_hidden[0] = True  # as in COCO's, where the pelvis is made from the hips
+    order = list(range(16)) if layout == "body16" else [9, 9, 9, 9, 9, 10, 13, 11, 14, 12, 15, 4, 1, 5, 2, 6, 3]
+    whole, cut = (
+        official.lift_in_full(points[:, order], layout, (1000, 1000), focal_px=1145)
+        for points in (pixels, np.where(is_hidden[:, None], np.nan, pixels))
+    )
+    if not is_filled_in:
+        assert not cut.valid.any()
+        return
+    both = whole.valid & cut.valid
+    errors = [np.linalg.norm(lifts.poses - root_relative(true), axis=-1)[both][:, ~is_hidden] for lifts in (cut, whole)]
+    assert both.mean() > 0.9 and errors[0].mean() < 1.5 * errors[1].mean()
+
+
+def test_an_official_model_works_on_other_cameras(official):
     true = root_relative(np.delete(np.load(shared("data/body_val.npz"))["positions_m"][::8], 9, axis=1)) + [1.5, 0, 8]
     assert drift_mm(official.lift(project(true, (1920, 1080), 1400), "body16", (1920, 1080), focal_px=1400), true) < 50
 

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from helpers import shared
 from moving_figures import figure, people_in, pixels_of
 
 from graformer_deploy import InputError, Tracker
@@ -122,3 +123,20 @@ def test_a_detectors_id_never_joins_a_person_whom_we_gave_it_to():
 
 def test_the_largest_id_leaves_room_for_ours():
     assert Tracker().update([PERSON, PERSON + 900], ids=[2**63 - 1, -1]).tolist() == [2**63 - 1, 0]
+
+
+def test_a_one_person_detector_that_hops_between_two_people_gives_two_tracks():
+    hops = np.load(shared("cases/hop.npy"))
+    on_the_right = hops[..., 0].mean(axis=1) > hops[..., 0].mean()
+    expected, tracker = (on_the_right != on_the_right[0]).astype(int).tolist(), Tracker()
+    assert link(hops[:, None]).tolist() == [tracker.update([person])[0] for person in hops] == expected
+
+
+def test_only_a_sudden_and_lasting_jump_is_a_hop():
+    def tracks_along(x):
+        return link(PERSON + np.column_stack([x, np.zeros(len(x))])[:, None, None]).tolist()
+
+    assert tracks_along([0, 1, 2, 3, 700, 701, 702]) == [0, 0, 0, 0, 1, 1, 1]
+    assert set(tracks_along([0, 1, 2, 3, 700, 5, 6, 7, 8])) == {0}  # one bad frame
+    assert set(tracks_along([0, 1, 2, 3, 4, 5, 300, 600, 900])) == {0}  # a sprint, at a few frames a second
+    assert set(tracks_along(np.random.default_rng(0).uniform(0, 1500, 2000))) == {0}  # unrelated poses

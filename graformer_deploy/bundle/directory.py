@@ -51,7 +51,8 @@ class Bundle:
         skeleton = self.manifest.skeleton
         if self.manifest.format_version < 3:
             layouts = with_file_layouts(layouts, skeleton)
-        return Frontend(skeleton, self.manifest.normalisation, layouts)
+        prior = None if self.manifest.prior is None else np.array(self.manifest.prior)
+        return Frontend(skeleton, self.manifest.normalisation, layouts, prior)
 
     @property
     def checkpoint(self) -> bytes:

@@ -87,4 +87,6 @@ class Manifest(Struct, frozen=True, kw_only=True):
     int8_fused_cpu: Int8Plan | None = None
     """With ranges found at run time."""
     files: dict[str, str] = {}
+    prior: list[list[list[float]]] | None = None
+    """What missing joints are filled in from, as `pose.prior` makes it."""
     layouts: dict[str, list[list[float]]]

@@ -54,6 +54,7 @@ class LiftGraph(nn.Module):
             frontend.thresholds(None),
             frontend.skeleton,
             frontend.normalisation,
+            frontend.prior,
             xp,
         )
         output = self.network(torch.stack([prepared.input_x, prepared.input_y], dim=2))

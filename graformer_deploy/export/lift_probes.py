@@ -50,6 +50,8 @@ def stored_probes(frontend: Frontend, inputs: np.ndarray) -> tuple[LiftProbes, b
 def _people(frontend: Frontend, layout: str, inputs: np.ndarray) -> _Columns:
     batch = lift_probes(frontend, inputs, layout)
     assert batch.scores is not None
+    batch.scores[7::24] *= 100
+    batch.pixels[23::24] /= 2000  # fractions of the image
     given = {"points": np.dstack([batch.pixels, batch.scores]), "lens": batch.lens, "left": batch.left[:, None]}
     given["outputs"] = flat_network(_network_inputs(frontend, layout, given))
     expected, rounded = (_lifted(replace(frontend, dtype=dtype), layout, given) for dtype in (np.float64, np.float32))

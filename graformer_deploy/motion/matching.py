@@ -16,7 +16,9 @@ MAX_GAP = 30
 Extent = Sequence[float]
 """A person's centre, as x and y, and their radius, in pixels. The radius is 0 for someone with no points."""
 
-_GATE = 1.5  # the furthest a match may be, in radii of the person: about 40% of their height
+GATE = 1.5
+"""The furthest a match may be, in radii of the person: about 40% of their height."""
+
 _NEAR_GATE = 0.2  # a crowd's near matches are made first, which leaves few people to search widely for
 _CROWD = 8  # people in a frame
 _NEIGHBOURS = 32  # tracks considered on each side of a person, which keeps any crowd linear
@@ -80,7 +82,7 @@ class Matcher:
         ids = [-1] * len(extents) if kept is None else list(kept)
         waiting = [person for person, extent in enumerate(extents) if extent[2] > 0 and ids[person] < 0]
         free = self._expected_tracks(frame)
-        for gate in (_NEAR_GATE, _GATE) if len(waiting) > _CROWD else (_GATE,):
+        for gate in (_NEAR_GATE, GATE) if len(waiting) > _CROWD else (GATE,):
             for _, person, rank in sorted(_candidates(waiting, extents, left, free, frame, gate)):
                 track = free[rank]
                 if ids[person] < 0 and track.frame < frame:

@@ -6,12 +6,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from graformer_deploy.errors import InputError
-from graformer_deploy.motion.matching import MAX_GAP, Matcher
+from graformer_deploy.motion.matching import GATE, MAX_GAP, Matcher
 from graformer_deploy.pose.arguments import numbers, track_ids
 from graformer_deploy.pose.frontend import present_points
 from graformer_deploy.pose.people import People
 
 _MAX_GAP_AT_HIGH_RATES = 120
+_HOP_SUDDENNESS = 4  # a hop is this many times as long as the steps before and after it
 _ROWS_AT_ONCE = 4096  # keeps temporaries in the processor's cache
 
 
@@ -74,18 +75,20 @@ def link_people(people: People, present: np.ndarray) -> np.ndarray:
     steps[np.diff(frames.video) != 0] = 2 * max_gap
     clock = np.append(0, steps.cumsum()).round(3)
 
-    # A detector that gives exactly one person in every frame follows that person itself.
+    # A detector that gives exactly one person in every frame follows that person itself, unless it is seen to hop.
+    extents = _extents(people.keypoints_px, present)
     irregular = np.bincount(index, minlength=len(frames)) != 1
     irregular[1:] |= (steps > max_gap) & (np.diff(frames.video) == 0)
     irregular[index[track >= 0]] = True
     alone = ~np.isin(video, frames.video[irregular])
+    alone &= ~np.isin(video, _videos_with_hops(extents, video))
 
     first_new = int(track.max(initial=-1)) + 1
     linked = track < 0
     track[alone] = first_new + 2 * video[alone] + left[alone]
     rows = np.flatnonzero(linked & ~alone)
-    extents = _extents(people.keypoints_px[rows], present[rows])
-    track[rows] = _match_all(Matcher(max_gap, int(track.max(initial=-1)) + 1), clock[index[rows]], extents, left[rows])
+    matcher = Matcher(max_gap, int(track.max(initial=-1)) + 1)
+    track[rows] = _match_all(matcher, clock[index[rows]], extents[rows], left[rows])
     linked &= track >= 0
     track[linked] = first_new + _in_order_of_appearance(track[linked])
     return track
@@ -141,6 +144,19 @@ def _extents(points: np.ndarray, present: np.ndarray) -> np.ndarray:
     """(N, 3), as the matcher takes them."""
     place, radius = centres_and_radii(points, present)
     return np.column_stack([place.real, place.imag, radius])
+
+
+def _videos_with_hops(extents: np.ndarray, video: np.ndarray) -> np.ndarray:
+    """Of videos with one person a frame, those in which someone who moves steadily is suddenly elsewhere, and stays."""
+    x, y, radius = extents.T
+    is_step = (radius[1:] > 0) & (radius[:-1] > 0) & (np.diff(video) == 0)
+    larger_radius = np.where(is_step, np.maximum(radius[1:], radius[:-1]), np.nan)
+    step = np.hypot(np.diff(x), np.diff(y)) / larger_radius
+    is_hop = (step[1:-1] > GATE) & (step[1:-1] > _HOP_SUDDENNESS * np.maximum(step[:-2], step[2:]))
+    hopping = np.unique(video[2:-1][is_hop])
+    # Unrelated poses, as in a data set, are far apart more often than not.
+    calm_steps = np.bincount(video[1:], step < GATE / _HOP_SUDDENNESS)
+    return hopping[2 * calm_steps[hopping] > np.bincount(video[1:], is_step)[hopping]]
 
 
 def _match_all(matcher: Matcher, clock: np.ndarray, extents: np.ndarray, left: np.ndarray) -> list[int]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
+import msgspec
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -26,6 +27,7 @@ from graformer_deploy.pose.layouts import FILE_LAYOUTS, layout_matrices, layout_
 from graformer_deploy.pose.lens import Lens
 from graformer_deploy.pose.names import layout_of_names
 from graformer_deploy.pose.operations import ArrayOperations
+from graformer_deploy.pose.prior import pose_prior
 from graformer_deploy.pose.skeleton import SKELETONS, Skeleton
 
 MIN_PIXEL = geometry.MIN_PIXEL
@@ -102,12 +104,20 @@ class Frontend:
     normalisation: Normalisation
     layouts: dict[str, np.ndarray]
     """(J, K) weights by layout name."""
+    prior: np.ndarray | None = None
+    """From `pose_prior`, for a model that must be shown whole people."""
     dtype: type = np.float64
     """What NumPy computes in. Graphs and generated code use float32."""
 
     @classmethod
     def of(cls, skeleton: Skeleton, normalisation: Normalisation) -> "Frontend":
-        return cls(skeleton, normalisation, with_file_layouts(layout_matrices(skeleton), skeleton))
+        """A whole-image model never met a missing joint. So those are filled in for a body, and otherwise refused."""
+        layouts = with_file_layouts(layout_matrices(skeleton), skeleton)
+        if normalisation.kind == "person":
+            return cls(skeleton, normalisation, layouts)
+        if skeleton.is_body:
+            return cls(skeleton, normalisation, layouts, pose_prior(skeleton))
+        return cls(skeleton, msgspec.structs.replace(normalisation, min_joint_share=1.0), layouts)
 
     def batch(
         self,
@@ -204,6 +214,7 @@ class Frontend:
                 batch.thresholds,
                 self.skeleton,
                 self.normalisation,
+                self.prior,
                 self._numpy,
             )
 

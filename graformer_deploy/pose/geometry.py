@@ -15,6 +15,7 @@ from msgspec import Struct
 from graformer_deploy.errors import InputError
 from graformer_deploy.pose.lens import Lens, undistort
 from graformer_deploy.pose.operations import Array, ArrayOperations, Operations
+from graformer_deploy.pose.prior import can_fill, likeliest
 from graformer_deploy.pose.skeleton import Skeleton
 
 MIN_SCORE = 0.3
@@ -178,11 +179,13 @@ def prepare(
     thresholds: Thresholds,
     skeleton: Skeleton,
     norm: Normalisation,
+    prior: np.ndarray | None,
     xp: Operations,
 ) -> Prepared:
     """From pixels to the network's input, which is finite and small whatever the pixels are.
 
-    `weights` (K, J) is the layout. `left` is a mask of the left hands, which the model sees mirrored.
+    `weights` (K, J) is the layout. `left` is a mask of the left hands, which the model sees mirrored. With a
+    `prior`, missing joints are filled in from it.
     """
     has_camera = ~(lens.fx == 0)
     x, y, has_ray = _rays(points, lens, has_camera, xp)
@@ -191,7 +194,9 @@ def prepare(
 
     joints = gather(x, y, is_seen, weights, xp)
     # Any of the face's points places the head, but half of a pair does not place the joint between them.
-    seen = joints.weight > xp.per_joint([0.0 if name == "head" else _WHOLE for name in skeleton.joint_names])
+    whole = xp.per_joint([0.0 if name == "head" else _WHOLE for name in skeleton.joint_names])
+    seen = joints.weight > whole
+    usable = (_count(seen, xp) >= min(_MIN_SEEN, skeleton.joints)) & ~_scores_too_high(points, is_seen, thresholds, xp)
 
     def add_guesses(*seen_joints: Array) -> Joints:
         return _within_reach(gather(x, y, is_seen | is_guess, weights, xp), Joints(*seen_joints), skeleton, xp)
@@ -204,15 +209,19 @@ def prepare(
     off_axis = xp.number(~has_camera)
     joints = Joints(joints.x - off_axis * centre_x, joints.y - off_axis * centre_y, joints.weight)
 
+    x, y = joints.x, joints.y
+    if prior is not None:
+        missing = ~(joints.weight > whole)
+        x, y = _filled_in(joints, missing, prior, xp)
+        usable, found = usable & can_fill(missing, skeleton, xp), found | missing
     if norm.two_conventions:  # a layout that has no spine of its own is a detector's
         is_spine = xp.per_joint([float(name == "spine") for name in skeleton.joint_names]) > 0
         found = found & ~(is_spine & (xp.concentration(weights) < _WHOLE))
 
     mirror = 1 - 2 * xp.number(left)
-    input_x, input_y, turn, usable, radius = normalise(joints.x * mirror, joints.y, found, skeleton, norm, xp)
+    input_x, input_y, turn, enough, radius = normalise(x * mirror, y, found, skeleton, norm, xp)
     radius_px = radius * xp.where(has_camera, lens.fx, MAX_PIXEL)
-    usable = usable & (radius_px > _MIN_RADIUS_PX) & ~_scores_too_high(points, is_seen, thresholds, xp)
-    usable = usable & (_count(seen, xp) >= min(_MIN_SEEN, skeleton.joints))
+    usable = usable & enough & (radius_px > _MIN_RADIUS_PX)
     return Prepared(input_x, input_y, turn, mirror, usable, joints, seen, has_camera, radius_px)
 
 
@@ -354,6 +363,20 @@ def _within_reach(guessed: Joints, seen: Joints, skeleton: Skeleton, xp: Operati
     reach = _REACH + _REACH_PER_BONE * (levels - anchor_level)
     near = step_x * step_x + step_y * step_y < reach * reach * spread
     return Joints(*(xp.where(near, with_guess, without) for with_guess, without in zip(guessed, seen, strict=True)))
+
+
+def _filled_in(joints: Joints, missing: Array, prior: np.ndarray, xp: Operations) -> tuple[Array, ...]:
+    """The joints' x and y, with the missing ones where the prior puts them."""
+
+    def fill(*axes: Array) -> tuple[Array, ...]:
+        filled = []
+        for values, precision in zip(axes, prior, strict=True):
+            centre = xp.total(_shares(~missing, xp) * values)  # float32 needs small numbers here
+            offsets = likeliest(xp.where(missing, 0.0, values - centre), missing, precision, xp)
+            filled.append(xp.where(missing, centre + offsets, values))
+        return tuple(filled)
+
+    return xp.only_if(_count(missing, xp) > 0, fill, (joints.x, joints.y))
 
 
 def _fill_gaps(values: list[Array], found: Array, skeleton: Skeleton, xp: Operations) -> list[Array]:

@@ -21,7 +21,7 @@ def lift_probes(frontend: Frontend, inputs: np.ndarray, layout: str) -> Batch:
     """People in a layout's pixels, made from network inputs (B, J, 2).
 
     They are seen through an ideal lens, a wide one and no camera. Among them are missing points, weak scores, stray
-    points, left hands, wrong units and people who cannot be lifted.
+    points, left hands and people who cannot be lifted.
     """
     count, norm, rng = len(inputs), frontend.normalisation, np.random.default_rng(0)
     joints = (inputs - norm.centre) / norm.radius
@@ -46,8 +46,6 @@ def lift_probes(frontend: Frontend, inputs: np.ndarray, layout: str) -> Batch:
     pixels[(fault == 4) & some], scores[(fault == 4) & some] = (1800, 60), 0.2
     pixels[5 :: 2 * _FAULTS] = 0
     pixels[6 :: 2 * _FAULTS, frontend.table(layout).points[1]] += 900
-    scores[7 :: 3 * _FAULTS] *= 100
-    pixels[23 :: 3 * _FAULTS] /= 2000
     return Batch(pixels, scores, frontend.table(layout), lens, left, frontend.thresholds(None))
 
 

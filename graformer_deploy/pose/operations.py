@@ -40,6 +40,9 @@ class Operations(Protocol):
     def concentration(self, weights: Array) -> Array:
         """Each joint's sum of squared weights: 1 if it is one point, and less if it is made of several."""
 
+    def transform(self, x: Array, matrix: np.ndarray) -> Array:
+        """`x @ matrix`, for a constant (J, J)."""
+
     def repeat(self, times: int, step: Callable[..., tuple], values: tuple) -> tuple:
         """`values = step(*values)`, several times."""
 
@@ -80,6 +83,9 @@ class ArrayOperations:
 
     def concentration(self, weights: Array) -> Array:
         return (weights * weights).sum(0)
+
+    def transform(self, x: Array, matrix: np.ndarray) -> Array:
+        return self.mix(x, self.per_joint(matrix.tolist()))
 
     def repeat(self, times: int, step: Callable[..., tuple], values: tuple) -> tuple:
         for _ in range(times):

@@ -3,7 +3,7 @@
 All that comes from the host goes by value in the launch, so a call copies nothing and can be captured in a CUDA graph.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -11,10 +11,11 @@ import numpy as np
 
 from graformer_deploy.bundle.directory import Bundle
 from graformer_deploy.bundle.gpu_kernel import LIFT_STEPS, TABLE, WARP
-from graformer_deploy.errors import InputError, UnavailableError
-from graformer_deploy.pose.frontend import check_points_shape
+from graformer_deploy.errors import CheckError, InputError, UnavailableError
+from graformer_deploy.pose.frontend import Batch, Lifts, check_points_shape
 from graformer_deploy.pose.geometry import MAX_MISFIT
-from graformer_deploy.runtime.cuda.arrays import BOOL, Borrowed, on_gpu
+from graformer_deploy.pose.lift_probes import lift_errors_mm, lift_probes, widest_layout
+from graformer_deploy.runtime.cuda.arrays import BOOL, Borrowed, DeviceArray, on_gpu
 from graformer_deploy.runtime.cuda.call import DeviceCall
 from graformer_deploy.runtime.cuda.session import GpuRunner
 from graformer_deploy.runtime.fused import FusedLauncher, LiftArguments, LiftSteps, gpu_entry_point, table_bytes
@@ -22,6 +23,7 @@ from graformer_deploy.runtime.fused import FusedLauncher, LiftArguments, LiftSte
 _FLOAT_BYTES = 4
 _CAMERA_NUMBERS = 9
 _SIDES_A_LAUNCH = 64
+_PROBES = 12
 _NO_SCORES = Borrowed(0, (), (0, 0), "", None)
 
 
@@ -122,6 +124,20 @@ class GpuLift:
                 self._enqueue(_row_address(people.pixels, start), poses, batch, call.stream, people.arguments(start))
             call.finish()
         return out
+
+    def check(self, inputs: np.ndarray, lift_on_host: Callable[[Batch], Lifts], limit_mm: float) -> None:
+        """Raise CheckError unless awkward people, made from these network inputs, get the poses of the host's path."""
+        if self._why_not:
+            return
+        layout = widest_layout(self._frontend)
+        batch = lift_probes(self._frontend, inputs[:_PROBES], layout)
+        assert batch.scores is not None
+        arrays = np.dstack([batch.pixels, batch.scores]), batch.lens[:, :_CAMERA_NUMBERS], batch.left
+        points, cameras, left = map(DeviceArray.from_numpy, arrays)
+        poses = self.lift(points, layout, camera=cameras, side=left).numpy()
+        drift_mm = lift_errors_mm(poses, ~np.isnan(poses[:, 0, 0]), lift_on_host(batch)).mean()
+        if not drift_mm <= limit_mm:
+            raise CheckError(f"lift on GPU arrays drifts {drift_mm:.3g} mm from lift on the host; compile it again")
 
     def _upload_tables(self) -> dict[int, int]:
         """The address of each layout's table, by the identity of the one object that the front end keeps for it."""

@@ -77,6 +77,7 @@ class TracedLift:
             self.thresholds,
             frontend.skeleton,
             frontend.normalisation,
+            frontend.prior,
             xp,
         )
         self.inputs = (self.prepared.input_x.value, self.prepared.input_y.value)
@@ -206,6 +207,10 @@ class LaneOperations:
     def concentration(self, weights: Any) -> Traced:
         ones = self.lanes.spread(FLOAT(1), self.points)
         return Traced(self, self.lanes.mix(ones, weights, squared=True), self.joints)
+
+    def transform(self, x: Traced, matrix: np.ndarray) -> Traced:
+        terms = [self.take(x, [joint] * self.joints) * self.per_joint(row) for joint, row in enumerate(matrix)]
+        return sum(terms[1:], terms[0])
 
     def repeat(self, times: int, step: Callable[..., tuple], values: tuple) -> tuple:
         def traced(raw: Sequence[ir.Value]) -> tuple:
