@@ -13,11 +13,13 @@ import time
 import numpy as np
 import pytest
 from helpers import DATA, ROOT, TINY, drift_mm, gfdeploy, report
+from lift_vectors import CAMERAS
 from msgspec.structs import replace
 
 from graformer_deploy import InputError, Lifter, UnavailableError, compile
 from graformer_deploy.bundle.directory import Bundle, read_bundle, write_bundle
 from graformer_deploy.model.load import load_model
+from graformer_deploy.pose.frontend import Lifts
 
 FORMAT1 = DATA / "format1" / "bundle"
 FORMAT2 = DATA / "format2" / "bundle"
@@ -196,3 +198,14 @@ def test_format_2_opens(backend):
     lifter = Lifter.load(FORMAT2, backend)
     assert drift_mm(lifter.run(inputs), expected) < 3
     assert np.isfinite(lifter.lift(100 * inputs + 500, "body16", (1000, 1000), max_misfit=np.inf)).all()
+
+
+@pytest.mark.parametrize(("version", "steps"), [(1, "Frontend"), (2, "Format2Frontend")])
+def test_earlier_formats_give_what_their_release_gave(version, steps):
+    """The results were stored by release 0.2.0, which wrote format 2."""
+    bundle, held = read_bundle(DATA / f"format{version}" / "bundle"), np.load(DATA / "released_lifts.npz")
+    lifter = Lifter(bundle, next(each for each in bundle.manifest.artifacts if each.file == "model.fp32.onnx"))
+    assert type(lifter.steps).__name__ == steps
+    lifts = lifter.lift_in_full(held["points"], "coco17", camera=CAMERAS["wide"], max_misfit=np.inf)
+    for name in Lifts._fields:
+        np.testing.assert_allclose(getattr(lifts, name), held[f"format{version}_{name}"], rtol=1e-3, atol=1e-4)

@@ -131,7 +131,7 @@ def test_eighteen_points_still_mean_openposes(lifter):
 
 def test_people_a_few_pixels_tall_are_valid(lifter):
     held = np.load(shared("cases/tiny.npz"))
-    assert lifter.lift_in_full(held["keypoints_px"], "coco17", held["image_size"]).valid.all()
+    assert lifter.lift_in_full(held["keypoints_px"], "h36m17", held["image_size"]).valid.all()
 
 
 def test_the_bones_are_public(lifter):
