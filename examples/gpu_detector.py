@@ -25,8 +25,8 @@ def peaks(heatmaps: Tensor, image_width: int) -> Tensor:
 
 
 def lift(lifter: Lifter, points: Tensor, camera: Camera) -> Tensor:
-    """The slices are read where they are, and the poses stay on the GPU."""
-    return lifter.lift(points[..., :2], "coco17", scores=points[..., 2], camera=camera)
+    """The rows are read where they are, and the poses stay on the GPU."""
+    return lifter.lift(points, "coco17", camera=camera)
 
 
 @torch.inference_mode()

@@ -66,7 +66,7 @@ def test_it_is_lift_then_the_tracker_then_the_smoother(machine_code, height_m, s
         time_s += rng.choice([0.033, 0.07, 0, -5, 3], p=[0.7, 0.15, 0.05, 0.05, 0.05])
         lifts, tracks = (
             machine_code.lift_in_full(frame, "coco17", camera=CAMERA),
-            tracker.update(frame[..., :2], frame[..., 2]),
+            tracker.update(frame),
         )
         poses, roots = smoother.update_with_roots(lifts.poses, lifts.roots, tracks, time_s)
         got = pipeline.update(frame, time_s)

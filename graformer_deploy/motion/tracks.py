@@ -38,7 +38,7 @@ class Tracker:
         """The ids (B,) of the next frame's people; -1 for one with no points.
 
         Args:
-            pixels: The detector's points (B, K, 2).
+            pixels: The detector's points (B, K, 2), or (B, K, 3) with their scores.
             scores: Their scores (B, K).
             ids: The detector's own ids (B,), which are kept. Those that are negative or repeated are linked.
             min_score: As in `Lifter.lift`.
@@ -46,6 +46,8 @@ class Tracker:
         points = numbers(pixels, "pixels")
         if points.shape == (0,):  # an empty list
             points, scores = np.empty((0, 1, 2)), None
+        if points.ndim == 3 and points.shape[2] == 3 and scores is None:
+            points, scores = points[..., :2], points[..., 2]
         if points.ndim != 3 or points.shape[2] != 2:
             raise InputError(f"pixels has shape {points.shape}; expected (people, points, 2)")
         extents, left = _extents(points, present_points(points, scores, min_score)).tolist(), [False] * len(points)
