@@ -1,4 +1,4 @@
-"""The steps of `lift` around the network, on NumPy and as the CPU's machine code. No model is needed."""
+"""Pre- and post-processing, on NumPy and as the CPU's machine code. No model is needed."""
 
 from functools import cache
 
@@ -18,12 +18,16 @@ from graformer_deploy.kernels.lift.cpu import lift_module
 from graformer_deploy.pose.frontend import Frontend
 from graformer_deploy.pose.geometry import Normalisation, face, gather_joints
 from graformer_deploy.pose.lift_probes import flat_network
-from graformer_deploy.pose.skeleton import BODY16, H36M17, HAND21, parse_skeleton
+from graformer_deploy.pose.operations import ArrayOperations
+from graformer_deploy.pose.prior import likeliest
+from graformer_deploy.pose.skeleton import BODY16, BODY20, H36M17, HAND21, parse_skeleton
 from graformer_deploy.pose.synthetic.scenes import synthetic_poses
 from graformer_deploy.runtime.lift_cpu import MachineFrontend
 from graformer_deploy.runtime.machine_code import LoadedCode
 
 BODY = Frontend.of(BODY16, NORMALISATION)
+OFFICIAL = Frontend.of(BODY16, Normalisation("image", 0.2))
+TWO_CONVENTIONS = Normalisation("person", 1.0, two_conventions=True)
 CAMERA = Camera((1000, 1000), 1145)
 # A person who faces the camera, in COCO's order: the face, shoulders, elbows, wrists, hips, knees and ankles.
 STANDING = np.array(
@@ -37,8 +41,8 @@ seeds = st.integers(0, 2**16)
 
 
 @cache
-def compiled_steps(skeleton, instructions):
-    module, entry_points = lift_module(Frontend.of(skeleton, NORMALISATION))
+def compiled_steps(skeleton, instructions, normalisation):
+    module, entry_points = lift_module(Frontend.of(skeleton, normalisation))
     code, entries = machine_code(module, PROCESSORS[instructions])
     try:
         loaded = LoadedCode(code, MachineCode(instructions, len(code), entries))
@@ -48,7 +52,7 @@ def compiled_steps(skeleton, instructions):
 
 
 def steps_of(frontend, form):
-    return frontend if form == "numpy" else compiled_steps(frontend.skeleton, form)
+    return frontend if form == "numpy" else compiled_steps(frontend.skeleton, form, frontend.normalisation)
 
 
 def inputs_of(pixels, scores=None, frontend=BODY, camera=CAMERA, **options):
@@ -95,11 +99,19 @@ def test_the_vectors_hold_the_truth_that_they_were_made_from(model):
     assert np.isnan(case.expected.roots[~placed]).all()
 
 
-@pytest.mark.parametrize("skeleton", [BODY16, H36M17, HAND21, parse_skeleton("0-1"), parse_skeleton("0-1,1-2,0-3,3-4")])
+@pytest.mark.parametrize(
+    ("skeleton", "normalisation"),
+    [
+        *((skeleton, NORMALISATION) for skeleton in (BODY16, H36M17, HAND21)),
+        *((parse_skeleton(edges), NORMALISATION) for edges in ("0-1", "0-1,1-2,0-3,3-4")),
+        (BODY16, Normalisation("image", 0.2)),
+        (BODY20, TWO_CONVENTIONS),
+    ],
+)
 @settings(max_examples=15)
 @given(seed=seeds)
-def test_machine_code_equals_numpy_in_every_layout(skeleton, seed):
-    frontend, rng = Frontend.of(skeleton, NORMALISATION), np.random.default_rng(seed)
+def test_machine_code_equals_numpy_in_every_layout(skeleton, normalisation, seed):
+    frontend, rng = Frontend.of(skeleton, normalisation), np.random.default_rng(seed)
     layout = str(rng.choice(list(frontend.layouts)))
     shape = (20, frontend.layouts[layout].shape[1])
     pixels = rng.normal(rng.uniform(200, 800, (20, 1, 2)), 80, (*shape, 2))
@@ -109,13 +121,18 @@ def test_machine_code_equals_numpy_in_every_layout(skeleton, seed):
     min_score = [None, None, 0.1, 0][seed % 4]
     batch = frontend.batch(pixels, layout, scores, camera, rng.choice(["left", "right"], 20), min_score)
     expected = frontend.lift(batch, flat_network, np.inf)
-    assert_same_lifts(compiled_steps(skeleton, "avx2").lift(batch, flat_network, np.inf), expected, within_mm=0.2)
+    machine = compiled_steps(skeleton, "avx2", normalisation)
+    lifts, extents = machine.lift_and_survey(batch, flat_network, np.inf)
+    assert_same_lifts(lifts, expected, within_mm=0.2)
+    np.testing.assert_allclose(extents, frontend.survey(batch)[0], atol=0.01)
+    np.testing.assert_allclose(machine.locate(batch, expected.poses), expected.roots, atol=0.004)
 
 
 @pytest.mark.parametrize("form", ["numpy", "avx2"])
+@pytest.mark.parametrize("frontend", [BODY, OFFICIAL], ids=["body", "official"])
 @given(seed=seeds)
 @settings(max_examples=30)
-def test_no_numbers_spoil_a_neighbour_or_reach_the_network(form, seed):
+def test_no_numbers_spoil_a_neighbour_or_reach_the_network(form, frontend, seed):
     rng, wild = np.random.default_rng(seed), [np.nan, np.inf, -np.inf, 0, -1, 1e-38, 3e38, -9e5, 9e5, 0.5]
     points, camera = np.tile(np.c_[STANDING, np.ones(17)], (8, 1, 1)), np.tile(CAMERA.vector(), (8, 1))
     for array in (points[1:], camera[1:]):
@@ -126,8 +143,8 @@ def test_no_numbers_spoil_a_neighbour_or_reach_the_network(form, seed):
         assert np.abs(inputs).max() < 5
         return flat_network(inputs)
 
-    lifts = steps_of(BODY, form).lift(BODY.graph_batch(points, camera, None, "coco17"), network, 0.15)
-    alone = BODY.lift(BODY.batch(STANDING[None], "coco17", None, CAMERA), flat_network)
+    lifts = steps_of(frontend, form).lift(frontend.graph_batch(points, camera, None, "coco17"), network, 0.15)
+    alone = frontend.lift(frontend.batch(STANDING[None], "coco17", None, CAMERA), flat_network)
     np.testing.assert_allclose(lifts.poses[0], alone.poses[0], atol=1e-5)
     assert np.isfinite(lifts.poses[lifts.valid]).all() and np.isnan(lifts.poses[~lifts.valid]).all()
 
@@ -147,6 +164,38 @@ def test_a_long_gap_takes_the_nearest_joint_towards_the_root():
     pixels[0, [0, 1, 11]] = [[100, 110], [150, 120], [130, 190]]
     inputs = frontend.view(frontend.batch(pixels)).inputs[0]
     assert (inputs[2:11] == inputs[1]).all() and len(np.unique(inputs, axis=0)) == 3
+
+
+@given(seed=seeds, count=st.integers(1, 4))
+@settings(max_examples=20)
+def test_the_prior_gives_the_conditional_mean(seed, count):
+    rng, precision = np.random.default_rng(seed), OFFICIAL.prior[seed % 2]
+    values, missing = rng.normal(size=16), rng.permutation(16) < count
+    expected = values.copy()
+    expected[missing] = np.linalg.solve(
+        precision[missing][:, missing], -precision[missing][:, ~missing] @ values[~missing]
+    )
+    filled = likeliest(values[None], missing[None], precision, ArrayOperations(np, values))
+    np.testing.assert_allclose(filled[0], expected, atol=1e-6)
+
+
+def test_hidden_legs_are_put_below_the_hips_for_a_model_that_knows_only_whole_people():
+    whole, cut = (inputs_of(pixels, frontend=OFFICIAL) for pixels in (STANDING, with_points([13, 14, 15, 16], np.nan)))
+    assert np.abs(cut - whole).max() < 0.4 * OFFICIAL.normalisation.radius
+
+
+def test_such_a_model_of_any_other_skeleton_needs_every_joint():
+    hand, pixels = Frontend.of(HAND21, Normalisation("image", 0.2)), synthetic_poses(HAND21, 2).keypoints_px.copy()
+    pixels[1, 8] = np.nan
+    assert hand.view(hand.batch(pixels, side="right")).valid.tolist() == [True, False]
+
+
+def test_a_detectors_layout_leaves_the_spine_missing_for_a_model_of_two_conventions():
+    frontend, spine = Frontend.of(BODY16, TWO_CONVENTIONS), BODY16.joint_names.index("spine")
+    from_coco = inputs_of(STANDING, frontend=frontend)
+    joints, _ = frontend.joints(STANDING[None], "coco17")
+    from_markers = frontend.view(frontend.batch(joints, "body16", None, CAMERA)).inputs[0]
+    assert (from_coco[spine] == from_coco[0]).all() and from_markers[spine, 1] < from_markers[0, 1] - 0.3
 
 
 def test_a_missing_point_does_not_drag_a_midpoint():

@@ -1,4 +1,4 @@
-"""All of `lift` but the network: `prepare` goes from pixels to its input, and `finish` from its output to poses.
+"""Pre- and post-processing: `prepare` goes from pixels to the network's input, and `finish` from its output to poses.
 
 Both are written in `Operations`, with no branch on data. So the same lines run on NumPy, train on torch, and are
 traced into the lift graph and into the CPU's and the GPU's code.

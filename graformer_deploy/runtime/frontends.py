@@ -11,7 +11,7 @@ from graformer_deploy.motion.live_filter import Settings
 from graformer_deploy.pose.frontend import Batch, Frontend
 from graformer_deploy.pose.geometry import MAX_MISFIT
 from graformer_deploy.pose.lift_probes import frontend_errors_mm
-from graformer_deploy.runtime.lift_cpu import MachineFrontend, TrackState
+from graformer_deploy.runtime.lift_cpu import MachineFrontend
 from graformer_deploy.runtime.lift_format2 import Format2Frontend
 from graformer_deploy.runtime.machine_code import LoadedCode
 from graformer_deploy.system.processor import runnable_instructions
@@ -77,12 +77,12 @@ def _lift_results(machine: MachineFrontend, batch: Batch, probes: dict[str, np.n
 
 def _smoothing_results(machine: MachineFrontend, probes: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
     """The rows are the frames of one track."""
-    poses, roots, track = probes["track_poses"].copy(), probes["track_roots"].copy(), TrackState(machine.track_bytes)
+    poses, roots, track = probes["track_poses"].copy(), probes["track_roots"].copy(), bytearray(machine.track_bytes)
     valid = np.zeros(len(poses), bool)
     for row in range(len(poses)):
         settings = Settings(*(probes[name].item(row) for name in Settings._fields))
         frame = slice(row, row + 1)
-        machine.smooth(poses[frame], roots[frame], valid[frame], [track.address], probes["time_s"].item(row), settings)
+        machine.smooth(poses[frame], roots[frame], valid[frame], [track], probes["time_s"].item(row), settings)
     return {"smoothed_poses": poses, "smoothed_roots": roots, "smoothed_valid": valid}
 
 

@@ -1,4 +1,4 @@
-"""The fused kernel and the two steps of `lift`, launched through the CUDA driver."""
+"""The fused kernel and the two kernels of pre- and post-processing, launched through the CUDA driver."""
 
 import math
 import threading

@@ -1,8 +1,7 @@
 """Pre-processing, post-processing and smoothing as a bundle's machine code, called as its manifest describes."""
 
 import ctypes
-import math
-import struct
+from array import array
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 
 import numpy as np
@@ -84,7 +83,9 @@ class MachineFrontend:
         pixels_address = _first_address(pixels)
         if width == 3:
             scores, scores_address = pixels, pixels_address + 2 * pixels.itemsize
-        elif scores is not None:
+        elif scores is None:
+            scores_address = 0
+        else:
             scores = scores if scores.dtype in _READABLE else scores.astype(_FLOAT32)
             scores_address = _first_address(scores)
         inputs, memory = np.empty((count, self._joints, 2), _FLOAT32), bytearray(count * self._bytes_each)
@@ -95,7 +96,7 @@ class MachineFrontend:
                 "pixels_itemsize": pixels.itemsize,
                 "pixels_person_stride": pixels.strides[0],
                 "pixels_point_stride": pixels.strides[1],
-                "scores": 0 if scores is None else scores_address,
+                "scores": scores_address,
                 "scores_itemsize": 0 if scores is None else scores.itemsize,
                 "scores_person_stride": 0 if scores is None else scores.strides[0],
                 "scores_point_stride": 0 if scores is None else scores.strides[1],
@@ -144,19 +145,19 @@ class MachineFrontend:
         poses: np.ndarray,
         roots: np.ndarray,
         valid: np.ndarray,
-        states: Sequence[int],
+        states: Sequence[bytearray | None],
         time_s: float,
         settings: Settings,
     ) -> None:
-        """Change these contiguous arrays in place. `states` are the tracks' addresses, with 0 for no track."""
-        addresses = bytearray(struct.pack(f"{len(states)}Q", *states))
+        """Change these contiguous arrays in place. A track's state is `track_bytes` long, and begins as zeros."""
+        addresses = array("Q", [0 if state is None else _start_of(state) for state in states])
         self._smooth(
             {
                 "count": len(states),
                 "poses": address_of(poses),
                 "roots": address_of(roots),
                 "valid": address_of(valid),
-                "states": _start_of(addresses),
+                "states": addresses.buffer_info()[0],
                 "time_s": time_s,
                 "min_cutoff_hz": settings.min_cutoff_hz,
                 "beta": settings.beta,
@@ -165,38 +166,24 @@ class MachineFrontend:
         )
 
 
-class TrackState:
-    """The smoother's memory for one track."""
-
-    __slots__ = ("_memory", "address", "time_s")
-
-    def __init__(self, size: int) -> None:
-        self._memory = bytearray(size)
-        self.address, self.time_s = _start_of(self._memory), math.nan
-
-
 class MachineSmoother:
     """What `Smoother` does, in place."""
 
     def __init__(self, frontend: MachineFrontend, settings: Settings) -> None:
         self._frontend, self._settings = frontend, settings
-        self._tracks: dict[Hashable, TrackState] = {}
+        self._tracks: dict[Hashable, tuple[float, bytearray]] = {}  # the time of each one's last step, and its state
 
     def update(self, lifts: Lifts, keys: Sequence[Hashable], time_s: float) -> None:
         """`keys` name each person's track, and do not repeat. None is no track."""
-        tracks, addresses = self._tracks, []
-        for key in keys:
-            if key is None:
-                addresses.append(0)
-                continue
-            if (track := tracks.get(key)) is None:
-                track = tracks[key] = TrackState(self._frontend.track_bytes)
-            track.time_s = time_s
-            addresses.append(track.address)
-        if addresses:
-            self._frontend.smooth(lifts.poses, lifts.roots, lifts.valid, addresses, time_s, self._settings)
-        if len(tracks) > len(addresses) - addresses.count(0):
-            self._tracks = {key: track for key, track in tracks.items() if 0 <= time_s - track.time_s <= FORGET_AFTER_S}
+        tracks = {key: kept for key, kept in self._tracks.items() if 0 <= time_s - kept[0] <= FORGET_AFTER_S}
+        states: list[bytearray | None] = [None] * len(keys)
+        for person, key in enumerate(keys):
+            if key is not None:
+                states[person] = state = tracks[key][1] if key in tracks else bytearray(self._frontend.track_bytes)
+                tracks[key] = time_s, state
+        self._tracks = tracks
+        if states:
+            self._frontend.smooth(lifts.poses, lifts.roots, lifts.valid, states, time_s, self._settings)
 
 
 def _bound(code: LoadedCode, name: str, entry: EntryPoint, known: Collection[str]) -> Callable[[Mapping], None]:
@@ -205,9 +192,9 @@ def _bound(code: LoadedCode, name: str, entry: EntryPoint, known: Collection[str
     return lambda arguments: function(pack(*in_order(arguments)))
 
 
-def _first_address(array: np.ndarray) -> int:
+def _first_address(values: np.ndarray) -> int:
     """Of an array that may have gaps."""
-    return address_of(array) if array.flags.c_contiguous else array.ctypes.data
+    return address_of(values) if values.flags.c_contiguous else values.ctypes.data
 
 
 def _start_of(memory: bytearray) -> int:

@@ -1,1 +1,1 @@
-"""The steps of `lift` around the network as generated code, traced from `pose.geometry`."""
+"""Pre-processing, post-processing and smoothing as generated code, traced from the lines that NumPy runs."""

@@ -1,4 +1,4 @@
-"""`pose.geometry` run on LLVM values, for one person, with a lane for each point or joint.
+"""Code that is written in `Operations`, run on LLVM values, for one person, with a lane for each point or joint.
 
 On a CPU the lanes are those of a vector. On a GPU they are a warp's threads, each of which holds one scalar.
 """
