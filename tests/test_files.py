@@ -1,6 +1,9 @@
 """Writing one file whole."""
 
 import os
+import signal
+import subprocess
+import sys
 
 import pytest
 
@@ -26,6 +29,27 @@ def test_a_failed_write_leaves_the_old_file_and_no_draft(tmp_path):
         draft.write_text("half")
         raise KeyboardInterrupt
     assert {file.name: file.read_text() for file in tmp_path.iterdir()} == {"poses": "old"}
+
+
+def test_sigterm_while_writing_leaves_the_old_file_and_no_draft_and_still_ends_the_process(tmp_path):
+    (tmp_path / "poses").write_text("old")
+    code = """
+import pathlib, signal, sys
+from graformer_deploy.system.files import replacing
+with replacing(pathlib.Path(sys.argv[1])) as draft:
+    draft.write_text("half")
+    signal.raise_signal(signal.SIGTERM)
+"""
+    assert subprocess.run([sys.executable, "-c", code, tmp_path / "poses"]).returncode == -signal.SIGTERM
+    assert {file.name: file.read_text() for file in tmp_path.iterdir()} == {"poses": "old"}
+
+
+def test_a_programs_own_sigterm_handler_stays(tmp_path):
+    before = signal.signal(signal.SIGTERM, print)
+    with replacing(tmp_path / "poses") as draft:
+        draft.touch()
+        during = signal.getsignal(signal.SIGTERM)
+    assert during is signal.signal(signal.SIGTERM, before) is print
 
 
 def test_a_pipe_is_written_and_not_replaced(tmp_path):

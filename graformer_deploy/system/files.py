@@ -3,8 +3,10 @@
 import ctypes
 import os
 import shutil
+import signal
 import sys
 import tempfile
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -65,16 +67,42 @@ def replacing(path: Path) -> Iterator[Path]:
     target.parent.mkdir(parents=True, exist_ok=True)
     draft = target.with_name(f".draft-{uuid4().hex[:8]}{path.suffix}")
     overwriting = target.is_file()
+    with cleaning_up_on_sigterm():
+        try:
+            if overwriting:
+                draft.touch(0o600)  # what replaces a private file is never readable meanwhile
+            yield draft
+            sync(draft)
+            if overwriting:
+                shutil.copymode(target, draft)
+            draft.replace(target)
+        finally:
+            draft.unlink(missing_ok=True)
+
+
+class _Terminated(BaseException):
+    """SIGTERM, on its way through the `finally` blocks."""
+
+
+@contextmanager
+def cleaning_up_on_sigterm() -> Iterator[None]:
+    """By default SIGTERM ends a process on the spot. In this block it unwinds it first, and then ends the process."""
+    if threading.current_thread() is not threading.main_thread() or signal.getsignal(signal.SIGTERM) != signal.SIG_DFL:
+        yield
+        return
+
+    def unwind(*_: object) -> None:
+        raise _Terminated
+
+    signal.signal(signal.SIGTERM, unwind)
     try:
-        if overwriting:
-            draft.touch(0o600)  # what replaces a private file is never readable meanwhile
-        yield draft
-        sync(draft)
-        if overwriting:
-            shutil.copymode(target, draft)
-        draft.replace(target)
+        yield
+    except _Terminated:
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        signal.raise_signal(signal.SIGTERM)
+        raise SystemExit(128 + signal.SIGTERM) from None  # a container's first process ignores the default
     finally:
-        draft.unlink(missing_ok=True)
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
 
 
 def printable(name: str | Path) -> str:
