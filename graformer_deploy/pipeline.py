@@ -78,7 +78,7 @@ class Pipeline:
         self._smoother: MachineSmoother | _NumpySmoother | None = None
         if self._smooth and isinstance(self._lifter.steps, MachineFrontend):
             height_m = math.nan if self._height_m is None else self._height_m
-            self._smoother = MachineSmoother(self._lifter.steps, Settings(1.5, 6.0, height_m))
+            self._smoother = MachineSmoother(self._lifter.steps, Settings(height_m=height_m))
         elif self._smooth:
             self._smoother = _NumpySmoother(self._lifter.frontend.skeleton, self._height_m)
 

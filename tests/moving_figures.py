@@ -59,6 +59,39 @@ def running(frames, fps=30):
     return np.array(poses) + [0, 0, 0.9]
 
 
+def walking(frames, fps=30, speed_m_s=1.0):
+    """Towards +x at two steps a second. Gives the poses, and whether the right and the left foot are planted."""
+    time_s = np.arange(frames) / fps
+    poses = np.array([figure(spread=5, lean=4)] * frames) @ rotation(UP, 90).T
+    poses += np.outer(speed_m_s * time_s, [1, 0, 0])[:, None] + [0, 0, 0.84]
+    planted = []
+    for hip, lag in ((1, 0), (4, 0.5)):
+        strides, phase = np.divmod(time_s + lag, 1)
+        swung = ((phase - 0.6) / 0.4).clip(0, 1)  # a foot stands for 60% of a stride
+        ahead = speed_m_s * (strides - lag + 0.3 + (1 - np.cos(np.pi * swung)) / 2)
+        ankle = np.column_stack([ahead, poses[:, hip, 1], 0.067 + 0.12 * np.sin(np.pi * swung)])
+        leg = ankle - poses[:, hip]
+        span = np.linalg.norm(leg, axis=1, keepdims=True)
+        poses[:, hip + 1] = ankle - leg / 2 + np.cross(leg / span, [0, 1, 0]) * np.sqrt(0.42**2 - span**2 / 4)
+        poses[:, hip + 2] = ankle
+        planted.append(swung == 0)
+    return poses, np.transpose(planted)
+
+
+def with_feet(poses, toes_up=0, heading=0):
+    """In body20's order. The feet point `heading` degrees to the left of -y, pitched by `toes_up` for each pose."""
+    turns = np.array([rotation(UP, heading) @ rotation(LEFT, -each) for each in np.broadcast_to(toes_up, len(poses))])
+    heel, toe = turns @ [0, 0.05, -0.07], turns @ [0, -0.16, -0.07]
+    return np.concatenate([poses, poses[:, [3, 3, 6, 6]] + np.stack([heel, toe, heel, toe], axis=1)], axis=1)
+
+
+def widest_slide_m(places, planted):
+    """The furthest that a point (N, 3) gets from itself within one unbroken stretch in which it is planted."""
+    rows = np.flatnonzero(planted)
+    stances = np.split(places[rows], np.flatnonzero(np.diff(rows) > 1) + 1)
+    return max(np.linalg.norm(stance[:, None] - stance, axis=-1).max(initial=0) for stance in stances)
+
+
 def extrinsics(tilt=0, roll=0, heading=0, distance_m=4):
     """[R|t] of a camera that looks down by `tilt` at the point 1 m above the origin."""
     turn = rotation([0, 0, 1], roll) @ rotation([1, 0, 0], 90 + tilt) @ rotation(UP, heading)

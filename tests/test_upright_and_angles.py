@@ -12,6 +12,7 @@ from moving_figures import (
     running,
     seen_from,
     squats,
+    with_feet,
 )
 
 from graformer_deploy import Camera, InputError, Motion
@@ -67,25 +68,42 @@ def test_extrinsics_with_z_down_or_in_millimetres_are_refused(factors, message):
         filmed(STANDING, tilt=20).upright(camera_at(extrinsics(tilt=20) * factors))
 
 
-def test_the_floor_follows_a_drifting_camera_but_not_a_jump():
-    time_s = np.arange(240) / 30
-    jump = np.maximum(0.4 - 4.9 * (time_s - 4) ** 2, 0)
-    world = STANDING[[0] * 240] + np.outer(jump + 0.04 * time_s, UP)[:, None]
-    ankles = joints_of(filmed(world, tilt=10).upright())[:, 3, 2]
-    np.testing.assert_allclose(ankles, 0.07 + jump, atol=0.04)
-
-
-def test_without_roots_people_stand_at_the_origin():
-    motion = Motion(seen_from(squats(60), tilt=20)[0], 30).upright()
-    assert not motion.roots[:, :2].any()
-    np.testing.assert_allclose(joints_of(motion)[..., 2].min(axis=1), 0.07, atol=0.005)
-
-
 @pytest.mark.parametrize("pose", [figure() @ rotation(LEFT, 90).T, figure(hips=(90, 90), knees=(90, 90))])
 def test_people_who_lie_or_sit_are_not_stood_up(pose, caplog):
     motion = filmed(np.array([pose] * 5), heading=60).upright()
     np.testing.assert_allclose(motion.up[0], [0, -1, 0])
-    assert "taken to be level" in caplog.text
+    assert "Up is unknown" in caplog.text and "--tilt-deg" in caplog.text
+
+
+def test_a_given_tilt_lays_down_someone_who_is_seen_from_above(caplog):
+    lying = np.array([figure(spread=5) @ rotation(LEFT, -90).T + [0, 0, 0.07]] * 5)
+    motion = filmed(lying, tilt=90)
+    motion.upright()
+    assert "would look the same lying under the camera" in caplog.text
+    caplog.clear()
+    np.testing.assert_allclose(joints_of(motion.upright(tilt_deg=90)), lying, atol=0.005)
+    filmed(squats(60)).upright()
+    assert not caplog.text
+
+
+def test_a_push_up_is_levelled_from_hands_to_feet():
+    plank = figure(shoulders=(70, 70)) @ rotation(LEFT, 70).T
+    motion = filmed(np.array([plank] * 5), tilt=20, heading=30).upright()
+    assert degrees_between(motion.up[0], extrinsics(tilt=20, heading=30)[:, 2]) < 5
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"tilt_deg": 120}, "from -90"),
+        ({"tilt_deg": np.nan}, "from -90"),
+        ({"tilt_deg": 10, "camera": camera_at(extrinsics())}, "gives its tilt already"),
+        ({"travel": "car"}, "camera or feet"),
+    ],
+)
+def test_a_bad_tilt_or_travel_is_named(arguments, message):
+    with pytest.raises(InputError, match=message):
+        filmed(STANDING).upright(**arguments)
 
 
 def test_each_video_has_its_own_up():
@@ -129,6 +147,13 @@ def test_body_angles(pose, expected):
     assert {name: round(float(degrees[0]), 1) for name, degrees in angles.items()} == dict.fromkeys(
         angles, 0
     ) | expected
+
+
+def test_an_ankles_angle_is_the_soles_against_the_shin():
+    poses = with_feet(np.array([figure(), figure(), figure(hips=(20, 0), knees=(50, 0))]), toes_up=[15, -30, 0])
+    angles = filmed(poses, tilt=20, heading=70).angles()
+    np.testing.assert_allclose(angles["left_ankle_dorsiflexion"], [15, -30, 30], atol=0.1)
+    np.testing.assert_allclose(angles["right_ankle_dorsiflexion"], [15, -30, 0], atol=0.1)
 
 
 def test_the_trunks_lean_is_not_told_in_the_cameras_axes():

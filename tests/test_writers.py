@@ -1,11 +1,26 @@
 import csv
 import json
+import shutil
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pybvh
 import pytest
-from moving_figures import NAMES, extrinsics, figure, noisy, people_in, pixels_of, rotation, seen_from, squats
+from bvh_rotations import bvh_channels, local_rotations, twists_deg
+from moving_figures import (
+    NAMES,
+    extrinsics,
+    figure,
+    noisy,
+    people_in,
+    pixels_of,
+    rotation,
+    seen_from,
+    squats,
+    walking,
+    with_feet,
+)
 from PIL import Image
 from trc import TRCData
 
@@ -113,6 +128,18 @@ def test_csv_holds_everything(scene, tmp_path):
     np.testing.assert_allclose(metres, np.hstack([scene.root_m[:, None], scene.positions_m]), atol=1e-5)
 
 
+def test_contact_is_in_every_table(tmp_path):
+    one_leg = figure(hips=(0, 50), knees=(0, 80)) + [0, 0, 0.91]
+    lifted = lifted_from(np.array([one_leg, one_leg * np.nan]), [1, 1], [0, 0]).refined(MotionOptions(upright=True))
+    for name in ("x.npz", "x.csv"):
+        write_lifted(lifted, tmp_path / name)
+    expected = [[False, True], [False, False]]
+    assert np.load(tmp_path / "x.npz")["contact"].tolist() == expected
+    assert [json.loads(line)["people"][0]["contact"] for line in frame_lines(lifted).splitlines()] == expected
+    rows = read_csv(tmp_path / "x.csv")
+    assert [[row["right_foot_contact"] == "1", row["left_foot_contact"] == "1"] for row in rows] == expected
+
+
 def test_rows_keep_their_frames_through_a_long_file(tmp_path):
     counts = np.random.default_rng(0).choice([0, 0, 1, 3], 2500)
     counts[1000] = 2500
@@ -185,20 +212,12 @@ def test_a_body_with_toes_keeps_a_bodys_names_angles_and_floor(tmp_path):
     np.testing.assert_allclose(joints, footed.poses + footed.roots[:, None], atol=0.005)
 
 
-def read_trc(path):
+def read_trc(path, names=NAMES):
     trc = TRCData()
     trc.load(str(path))
-    assert (trc["Units"], trc["Markers"]) == ("m", NAMES)
-    x, y, z = np.moveaxis(np.stack([trc[name] for name in NAMES], axis=1), -1, 0)
+    assert (trc["Units"], trc["Markers"]) == ("m", names)
+    x, y, z = np.moveaxis(np.stack([trc[name] for name in names], axis=1), -1, 0)
     return np.stack([x, -z, y], axis=-1), trc["DataRate"]
-
-
-def bvh_channels(path):
-    """Each joint's z, x and y rotations (F, 3)."""
-    head, table = path.read_text().split("Frame Time")
-    names = [line.split()[1] for line in head.splitlines() if line.split()[0] in ("ROOT", "JOINT")]
-    values = np.loadtxt(table.splitlines()[1:], ndmin=2)[:, 3:]
-    return dict(zip(names, np.split(values, len(names), axis=1), strict=True))
 
 
 def exactly(world, fps=30):
@@ -206,7 +225,9 @@ def exactly(world, fps=30):
     return Motion(poses, fps, roots=roots).upright(CAMERA)
 
 
-@pytest.mark.parametrize(("write", "read", "name"), [(write_bvh, read_bvh, "x.bvh"), (write_trc, read_trc, "a b.trc")])
+@pytest.mark.parametrize(
+    ("write", "read", "name"), [(write_bvh, read_bvh, "x.bvh"), (partial(write_trc, face_x=False), read_trc, "a b.trc")]
+)
 def test_another_library_reads_the_same_joints(write, read, name, tmp_path):
     world = np.array([pose @ rotation([0, 0, 1], 9 * n) + [n / 50, 0, 0] for n, pose in enumerate(squats(60))])
     write(exactly(world, 25), tmp_path / name)
@@ -216,15 +237,20 @@ def test_another_library_reads_the_same_joints(write, read, name, tmp_path):
 
 
 @pytest.mark.parametrize("skeleton", ["body16", "h36m17", "hand21", "0-1,1-2,1-3,3-4"])
-def test_any_pose_with_constant_bones_is_exact_in_a_bvh(skeleton, tmp_path):
+def test_any_pose_with_constant_bones_and_a_rigid_root_is_exact_in_a_bvh(skeleton, tmp_path):
     skeleton, rng = parse_skeleton(skeleton), np.random.default_rng(0)
     poses = np.zeros((60, skeleton.joints, 3))
+    turns = np.array([rotation(rng.normal(size=3), rng.uniform(0, 360)) for _ in poses])
     for joint, parent in skeleton.bones:
         along_axes = np.eye(3)[rng.integers(3, size=40)] * rng.choice([-1, 1], (40, 1))  # where rotations are singular
         bones = np.vstack([rng.normal(size=(20, 3)), along_axes])
+        if parent == 0:
+            bones = bones[0] @ turns
         poses[:, joint] = poses[:, parent] + 0.3 * bones / np.linalg.norm(bones, axis=1, keepdims=True)
     motion = Motion(poses, 30, skeleton=skeleton).upright(replace(CAMERA, world_to_camera=extrinsics()))
     write_bvh(motion, tmp_path / "x.bvh")
+    offsets = [line.split()[1:] for line in (tmp_path / "x.bvh").read_text().splitlines() if "OFFSET" in line]
+    assert np.linalg.norm(np.array(offsets[1:], float), axis=1).min() > 1  # no bone of zero length
     names = {"body16": BVH_NAMES, "h36m17": [*BVH_NAMES[:9], "Neck1", *BVH_NAMES[9:]]}
     joints, _ = read_bvh(tmp_path / "x.bvh", names.get(skeleton.name, skeleton.joint_names))
     np.testing.assert_allclose(joints, motion.poses + motion.roots[:, None], atol=1e-4)
@@ -234,7 +260,7 @@ def test_a_bvh_rests_in_a_t_and_bends_knees_and_elbows_as_hinges(tmp_path):
     t_pose = np.vstack([figure()[:10], figure(spread=90)[10:]])
     turned_out = figure(knees=(70, 0), elbows=(0, 50))
     turned_out[6] = turned_out[5] + rotation([0, 0, 1], 30) @ (turned_out[6] - turned_out[5])
-    write_bvh(exactly(np.array([t_pose, turned_out])), tmp_path / "x.bvh")
+    write_bvh(exactly(np.array([t_pose, turned_out]), fps=1), tmp_path / "x.bvh")
     channels = bvh_channels(tmp_path / "x.bvh")
     np.testing.assert_allclose([angles[0] for angles in channels.values()], 0, atol=0.01)
     expected = {"LeftUpLeg": [0, 0, 30], "LeftLeg": [0, 70, 0], "RightForeArm": [0, 0, 50], "LeftFoot": [0, 0, 0]}
@@ -247,12 +273,53 @@ def test_a_bvhs_curves_do_not_leap(tmp_path):
     assert max(np.abs(np.diff(angles, axis=0)).max() for angles in bvh_channels(tmp_path / "x.bvh").values()) < 10
 
 
+def test_a_side_bend_costs_a_bvh_under_three_millimetres(tmp_path):
+    world = np.array([figure()] * 41) + [0, 0, 0.91]
+    for pose, degrees in zip(world, range(-20, 21), strict=True):
+        pose[7:] = pose[0] + (pose[7:] - pose[0]) @ rotation([0, 1, 0], degrees).T
+    motion = exactly(world)
+    write_bvh(motion, tmp_path / "x.bvh")
+    np.testing.assert_allclose(read_bvh(tmp_path / "x.bvh")[0], motion.poses + motion.roots[:, None], atol=0.003)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_an_arm_that_sweeps_across_the_chest_with_a_flickering_elbow_does_not_spin(seed, tmp_path):
+    rng, world = np.random.default_rng(seed), np.array([figure()] * 60)
+    for n, pose in enumerate(world):  # the left arm passes close by the opposite of its rest
+        pose[11] = pose[10] + 0.28 * rotation([0, 1, 0], 3 * n - 90) @ [-0.9987, -0.05, 0]
+        pose[12] = pose[11] + 0.25 * rotation(rng.normal(size=3), 40) @ (pose[11] - pose[10]) / 0.28
+    write_bvh(exactly(world), tmp_path / "x.bvh")
+    turns = local_rotations(bvh_channels(tmp_path / "x.bvh")["LeftArm"])
+    assert twists_deg(turns, [1, 0, 0]).max() < 15.1  # 450 degrees a second
+
+
+def test_feet_turn_in_a_bvh_and_have_heels_and_toes_in_a_trc(tmp_path):
+    world = with_feet(np.array([figure()] * 3), toes_up=[0, 20, -35])
+    motion = exactly(world)
+    write_bvh(motion, tmp_path / "x.bvh")
+    np.testing.assert_allclose(bvh_channels(tmp_path / "x.bvh")["LeftFoot"][:, 1], [0, -20, 35], atol=0.01)
+    joints = motion.poses + motion.roots[:, None]
+    toes, _ = read_bvh(tmp_path / "x.bvh", ["RightToeBase", "LeftToeBase"])
+    np.testing.assert_allclose(toes, joints[:, [17, 19]], atol=1e-4)
+    write_trc(motion, tmp_path / "x.trc", face_x=False)
+    markers, _ = read_trc(tmp_path / "x.trc", [*NAMES, "right_heel", "right_toe", "left_heel", "left_toe"])
+    np.testing.assert_allclose(markers, joints, atol=1e-4)
+
+
+@pytest.mark.parametrize("heading", [0, 100, 180, 270])
+def test_a_trc_faces_x_whichever_way_the_person_walks(heading, tmp_path, caplog):
+    world, _ = walking(30)
+    write_trc(exactly(world @ rotation([0, 0, 1], heading).T), tmp_path / "x.trc")
+    np.testing.assert_allclose(read_trc(tmp_path / "x.trc")[0], world, atol=0.002)
+    assert ("is turned" in caplog.text) == (heading != 0)
+
+
 def test_gaps_keep_the_timing(tmp_path):
     world, frames = squats(60), np.r_[0:10, 12:20, 50:60]
     poses, roots = seen_from(world, tilt=20)
     poses[0] = np.nan
     motion = Motion(poses[frames], time_s=7 + frames / 30, roots=roots[frames]).upright(CAMERA)
-    write_trc(motion, tmp_path / "x.trc")
+    write_trc(motion, tmp_path / "x.trc", face_x=False)
     write_bvh(motion, tmp_path / "x.bvh")
     np.testing.assert_allclose(
         read_bvh(tmp_path / "x.bvh")[0][np.r_[1:20, 50:60]], world[np.r_[1:20, 50:60]], atol=0.01
@@ -270,12 +337,46 @@ def test_times_in_whole_milliseconds_keep_their_frames(tmp_path):
 def test_each_track_gets_a_file_and_the_longest_the_name(tmp_path):
     lifted = lifted_from(squats(5), [2, 2, 1], [3, 8, 3, 8, 8])
     assert [path.name for path in write_lifted(lifted, tmp_path / "x.bvh")] == ["x.bvh", "x.track3.bvh"]
-    assert [len(read_bvh(tmp_path / name)[0]) for name in ("x.bvh", "x.track3.bvh")] == [3, 2]
+    assert [len(read_bvh(tmp_path / name)[0]) for name in ("x.bvh", "x.track3.bvh")] == [3, 3]
     assert write_lifted(lifted.only_track(3), tmp_path / "y.trc") == [tmp_path / "y.trc"]
     with pytest.raises(InputError, match="the longest are 8, 3"):
         lifted.only_track(0)
     with pytest.raises(InputError, match="one person, not 2"):
         write_bvh(lifted.motion(), tmp_path / "z.bvh")
+
+
+def crowd(*spans):
+    """Tracks 0, 1 and so on, each squatting in its own place from one frame to another."""
+    frames = range(max(end for _, end in spans))
+    rows = [(frame, track) for frame in frames for track, (start, end) in enumerate(spans) if start <= frame < end]
+    frame, track = np.transpose(rows)
+    return lifted_from(squats(len(frames))[frame] + np.outer(track, [1, 0, 0])[:, None], np.bincount(frame), track)
+
+
+def test_several_peoples_files_play_together_and_strays_get_none(tmp_path, caplog):
+    lifted = crowd((0, 40), (25, 50), (5, 9)).refined(MotionOptions(upright=True))
+    assert [path.name for path in write_lifted(lifted, tmp_path / "x.bvh")] == ["x.bvh", "x.track1.bvh"]
+    assert "under 10 poses" in caplog.text
+    first, second = (read_bvh(tmp_path / name)[0] for name in ("x.bvh", "x.track1.bvh"))
+    np.testing.assert_allclose(first, squats(50)[np.arange(50).clip(0, 39)], atol=0.01)
+    np.testing.assert_allclose(second, squats(50)[np.arange(50).clip(25, 49)] + [1, 0, 0], atol=0.01)
+
+
+def test_only_an_earlier_runs_untouched_tracks_are_replaced_or_removed(tmp_path):
+    def names():
+        return sorted(path.name for path in tmp_path.iterdir())
+
+    three, out = crowd((0, 3), (0, 2), (0, 2)), tmp_path / "x[1].bvh"
+    for _ in range(2):
+        _, track1, _ = write_lifted(three, out)
+    shutil.copy(track1, tmp_path / "x[1].track9.bvh")
+    track1.write_text("edited")
+    before = out.stat().st_mtime_ns
+    with pytest.raises(InputError, match=r"track1\.bvh exists"):
+        write_lifted(three, out)
+    assert (track1.read_text(), out.stat().st_mtime_ns) == ("edited", before)
+    write_lifted(crowd((0, 3)), out)
+    assert names() == ["x[1].bvh", "x[1].track1.bvh", "x[1].track9.bvh"]
 
 
 def test_too_many_files_or_frames_are_refused(tmp_path):
@@ -291,6 +392,8 @@ def test_too_many_files_or_frames_are_refused(tmp_path):
     [
         ("x.npz", {}, False, False),
         ("x.csv", {"height_m": 1.6}, True, False),
+        ("x.npz", {"tilt_deg": 0}, False, True),
+        ("x.npz", {"travel": "feet"}, True, True),
         ("x.TRC", {}, False, True),
         ("x.bvh", {}, True, True),
     ],

@@ -24,6 +24,7 @@ class Lifted:
     seen: np.ndarray  # (N, J), which joints were observed and not guessed
     up: np.ndarray | None = None  # (N, 3) in the camera's axes, once the poses are upright
     angles_deg: dict[str, np.ndarray] = field(default_factory=dict)
+    contact: np.ndarray | None = None  # (N, 2), whether the right and the left foot are planted, for upright bodies
 
     @property
     def valid(self) -> np.ndarray:
@@ -54,7 +55,7 @@ class Lifted:
             videos=frames.video[index],
             skeleton=self.skeleton,
         )
-        motion.up = self.up
+        motion.up, motion.contact = self.up, self.contact
         return motion
 
     def refined(self, options: MotionOptions) -> "Lifted":
@@ -65,12 +66,15 @@ class Lifted:
         if options.smooth:
             motion = motion.smoothed(options.height_m)
         if options.upright:
-            motion = motion.upright(self.people.camera)
+            motion = motion.upright(self.people.camera, tilt_deg=options.tilt_deg, travel=options.travel)
         if options.angles:
-            angles_deg = (motion if options.upright else motion.upright(self.people.camera)).angles()
-        return replace(
-            self, positions_m=motion.poses, root_m=motion.roots, seen=motion.seen, up=motion.up, angles_deg=angles_deg
-        )
+            # The angles are those of the poses that are written, so finding up for them must not move a leg.
+            upright = (
+                motion if options.upright else motion.upright(self.people.camera, travel="camera", plant_feet=False)
+            )
+            angles_deg = upright.angles()
+        refined: dict = {"positions_m": motion.poses, "root_m": motion.roots, "seen": motion.seen}
+        return replace(self, **refined, up=motion.up, contact=motion.contact, angles_deg=angles_deg)
 
     def only_track(self, track: int) -> "Lifted":
         rows = np.flatnonzero(self.track == track)
@@ -78,7 +82,7 @@ class Lifted:
             tracks, counts = np.unique(self.track[self.track >= 0], return_counts=True)
             longest = ", ".join(map(str, tracks[np.argsort(-counts, kind="stable")[:8]]))
             raise InputError(f"there is no track {track}; the longest are {longest or 'none'}")
-        names = ("people", "track", "positions_m", "root_m", "seen", "up")
+        names = ("people", "track", "positions_m", "root_m", "seen", "up", "contact")
         changes: dict = {name: values[rows] for name in names if (values := getattr(self, name)) is not None}
         return replace(self, **changes, angles_deg={name: values[rows] for name, values in self.angles_deg.items()})
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from graformer_deploy.errors import InputError
 from graformer_deploy.motion.vectors import angle_between, axes_from, cross, dot, in_axes, unit
-from graformer_deploy.pose.skeleton import Skeleton
+from graformer_deploy.pose.skeleton import FOOT_JOINTS, Skeleton
 
 Joints = dict[str, np.ndarray]  # (3, N) by name
 
@@ -52,6 +52,11 @@ def body_angles(at: Joints, upright: bool) -> dict[str, np.ndarray]:
             angles[f"{side}_{base}_flexion"] = flexion
             angles[f"{side}_{base}_abduction"] = abduction
             angles[f"{side}_{hinge}_flexion"] = angle_between(upper, lower)
+
+    if all(joint in at for joint in FOOT_JOINTS):
+        for side in ("left", "right"):
+            shin, sole = at[f"{side}_knee"] - at[f"{side}_ankle"], at[f"{side}_toe"] - at[f"{side}_heel"]
+            angles[f"{side}_ankle_dorsiflexion"] = np.pi / 2 - angle_between(shin, sole)
 
     trunk = unit(at["thorax"] - at["pelvis"])
     if upright:

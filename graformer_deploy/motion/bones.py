@@ -5,7 +5,7 @@ from functools import cache
 import numpy as np
 
 from graformer_deploy.errors import InputError
-from graformer_deploy.motion.vectors import norm
+from graformer_deploy.motion.vectors import norm, unit
 from graformer_deploy.pose.operations import Array, Operations
 from graformer_deploy.pose.skeleton import SKELETONS, Skeleton, parse_skeleton
 
@@ -13,7 +13,12 @@ from graformer_deploy.pose.skeleton import SKELETONS, Skeleton, parse_skeleton
 ANKLE_SHARE = 0.039
 _ANKLE_TO_HEAD_SHARE = 0.936 - ANKLE_SHARE
 _MIN_HEIGHT_M, _MAX_HEIGHT_M = 0.3, 2.8
-_TINY = 1e-12
+
+# Shares of the body's mass, after Dempster, with each segment's share split between the joints at its ends.
+_MASS = {
+    **{"pelvis": 0.135, "spine": 0.245, "thorax": 0.11, "head": 0.08},
+    **{"hip": 0.055, "knee": 0.0825, "ankle": 0.0275, "shoulder": 0.0135, "elbow": 0.0245, "wrist": 0.011},
+}
 
 
 class Bones:
@@ -25,19 +30,11 @@ class Bones:
     def __init__(self, skeleton: Skeleton) -> None:
         self.skeleton = skeleton
         self._twins = np.array(skeleton.mirror)
-        identity = np.eye(skeleton.joints, dtype=np.float32)
-        self._to_bones = np.zeros_like(identity)
-        self._to_joints = np.zeros_like(identity)
-        for joint, parent in skeleton.bones:
-            self._to_bones[joint] = identity[joint] - identity[parent]
-            self._to_joints[joint] = identity[joint] + self._to_joints[parent]
-
-    def vectors(self, poses: np.ndarray) -> np.ndarray:
-        """From each joint's parent to the joint."""
-        return self._to_bones @ poses
+        parent_of = dict(skeleton.bones)
+        self.parents = [parent_of.get(joint, 0) for joint in range(skeleton.joints)]
 
     def lengths(self, poses: np.ndarray) -> np.ndarray:
-        return norm(self.vectors(poses))
+        return norm(poses - poses[:, self.parents])
 
     def symmetric(self, lengths: np.ndarray) -> np.ndarray:
         """Left and right made equal."""
@@ -48,9 +45,11 @@ class Bones:
         return _height_weights(self.skeleton) @ lengths
 
     def hold(self, poses: np.ndarray, lengths: np.ndarray) -> np.ndarray:
-        """The poses with these lengths. The root stays where it is, and each bone keeps its direction."""
-        vectors = self.vectors(poses)
-        return poses[:, :1] + self._to_joints @ (vectors * (lengths / (norm(vectors) + _TINY)))
+        """The poses with these lengths. Each bone aims at where its joint was, so no change adds up along a limb."""
+        held = poses.copy()
+        for joint, parent in self.skeleton.bones:
+            held[:, joint] = held[:, parent] + unit(poses[:, joint] - held[:, parent]) * lengths[joint]
+        return held
 
 
 @cache
@@ -67,10 +66,14 @@ def _height_weights(skeleton: Skeleton) -> np.ndarray:
 
 def height_of(pose: tuple[Array, ...], skeleton: Skeleton, xp: Operations) -> Array:
     """`Bones.height_m` in the operations that can be traced, from x, y and z per joint."""
-    parent_of = dict(skeleton.bones)
-    parents = [parent_of.get(joint, 0) for joint in range(skeleton.joints)]
-    x, y, z = (axis - xp.take(axis, parents) for axis in pose)
+    x, y, z = (axis - xp.take(axis, bones_of(skeleton).parents) for axis in pose)
     return xp.total(xp.per_joint(_height_weights(skeleton).tolist()) * xp.sqrt(x * x + y * y + z * z))
+
+
+def centre_of_mass(poses: np.ndarray, skeleton: Skeleton) -> np.ndarray:
+    """(3, N), of bodies (3, J, N)."""
+    masses = np.array([_MASS.get(name.rpartition("_")[2], 0.0) for name in skeleton.joint_names], np.float32)
+    return masses / masses.sum() @ poses
 
 
 def check_height(height_m: float | None, skeleton: Skeleton | None = None) -> None:

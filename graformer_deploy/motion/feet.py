@@ -1,27 +1,27 @@
-"""Telling when a foot is planted."""
+"""The joints of a skeleton's feet."""
 
-import numpy as np
+from graformer_deploy.pose.skeleton import FOOT_JOINTS, Skeleton
 
-from graformer_deploy.motion.runs import Runs
-from graformer_deploy.motion.vectors import norm
-from graformer_deploy.pose.skeleton import Skeleton
-
-_STILL_M_S = 0.25
-_MIN_DISTANCE_M = 0.01
+SIDES = ("right", "left")
+"""The order of the feet, wherever there is something for each."""
 
 
 def ankles_of(skeleton: Skeleton) -> list[int]:
-    """The right and the left ankle, or none."""
-    return [skeleton.joint_names.index(f"{side}_ankle") for side in ("right", "left") if skeleton.extends_body]
+    """Both ankles, or none."""
+    return [skeleton.joint_names.index(f"{side}_ankle") for side in SIDES if skeleton.extends_body]
 
 
-def stillness(ankles: np.ndarray, runs: Runs) -> np.ndarray:
-    """From 1 for an ankle (3, A, N) in the camera's frame that has not moved since the last row, to 0.
+def soles_of(skeleton: Skeleton) -> list[list[int]]:
+    """Each foot's heel and toe, or none."""
+    if not (skeleton.extends_body and set(FOOT_JOINTS) <= set(skeleton.joint_names)):
+        return []
+    return [[skeleton.joint_names.index(f"{side}_{part}") for part in ("heel", "toe")] for side in SIDES]
 
-    Only movement in the image counts, because the distance is what is in doubt.
-    """
-    distance = np.maximum(ankles[2], _MIN_DISTANCE_M)
-    image = ankles[:2] / distance
-    moved_m = norm(np.diff(image, prepend=image[..., :1])) * distance
-    step_s = np.where(runs.starts, np.inf, np.diff(runs.time_s, prepend=0))
-    return 1 / (1 + np.square(np.square(moved_m / step_s / _STILL_M_S)))
+
+def joints_below(skeleton: Skeleton, joint: int) -> list[int]:
+    """All that hang from a joint."""
+    below = [joint]
+    for child, parent in skeleton.bones:
+        if parent in below:
+            below.append(child)
+    return below[1:]

@@ -21,7 +21,8 @@ FORGET_AFTER_S = 1.0
 BRIDGE_S = 0.25
 """For this long, a track with no pose keeps its last one."""
 
-# All that there is to tune, beside `Settings`. `python benchmarks/motion.py real` judges a change.
+# All that there is to tune, beside `motion.swaps`. `python benchmarks/motion.py real` judges a change.
+MIN_CUTOFF_HZ, BETA = 1.5, 6.0  # the defaults of `Settings`
 SPEED_CUTOFF_HZ = 4.0  # of the speed that raises a joint's cutoff
 DEPTH_SLOWNESS = 0.6  # the cutoff in depth, over that in the image
 SPIKE_M = 0.06  # how much further a joint may move in a frame than its speed and acceleration explain
@@ -39,9 +40,9 @@ _TINY = 1e-12
 class Settings(NamedTuple):
     """As `Smoother` takes them, each a number per person. A height of 0 or NaN leaves the size alone."""
 
-    min_cutoff_hz: Array
-    beta: Array
-    height_m: Array
+    min_cutoff_hz: Array = MIN_CUTOFF_HZ
+    beta: Array = BETA
+    height_m: Array = math.nan
 
 
 class JointState(NamedTuple):

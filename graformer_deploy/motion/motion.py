@@ -11,15 +11,12 @@ from graformer_deploy.errors import InputError
 from graformer_deploy.motion.angles import body_angles, check_has_angles, hand_angles, named_joints
 from graformer_deploy.motion.bones import check_height, choose_skeleton
 from graformer_deploy.motion.clip_smoothing import smooth_tracks
+from graformer_deploy.motion.feet import SIDES
+from graformer_deploy.motion.floor import fixed_floor, sole_heights
+from graformer_deploy.motion.ground import Ground, put_on_ground
+from graformer_deploy.motion.options import check_tilt_and_travel
 from graformer_deploy.motion.runs import Runs, rows_in_order
-from graformer_deploy.motion.upright import (
-    CAMERA_UP,
-    estimate_up,
-    fixed_floor,
-    following_floor,
-    sole_heights,
-    upright_axes,
-)
+from graformer_deploy.motion.upright import estimate_up, guess_up, legs_move, up_at_tilt, upright_axes
 from graformer_deploy.motion.vectors import dot
 from graformer_deploy.pose.arguments import numbers
 from graformer_deploy.pose.camera import Camera
@@ -29,6 +26,15 @@ from graformer_deploy.pose.skeleton import Skeleton
 _log = logging.getLogger(__name__)
 _MAX_DISAGREEMENT_DEG = 45
 _MAX_CAMERA_DISTANCE_M = 500
+_NOMINAL_ROOT_M = np.array([0, 0, 5], np.float32)  # for poses that have none
+_NOBODY_STANDS = (
+    "Up is unknown, as nobody stands for long: the camera is taken to be level, or in a push-up the line from hands "
+    "to feet. --tilt-deg gives the camera's tilt (90 from above), and --rotate turns one that is on its side."
+)
+_NOBODY_MOVES = (
+    "Up is unknown, as nobody steps or bends: people are taken to stand, but would look the same lying under the "
+    "camera. --tilt-deg gives the camera's tilt (90 from above)."
+)
 
 
 class Motion:
@@ -47,6 +53,7 @@ class Motion:
 
     Attributes:
         up: After `upright`, each row's up (N, 3) in the camera's axes. Before it, None.
+        contact: After `upright`, whether a body's right and left foot are planted (N, 2). Otherwise None.
     """
 
     def __init__(
@@ -83,6 +90,8 @@ class Motion:
         self.roots = None if roots is None else _column(roots, "roots", np.float32, count, 3)
         self.seen = np.ones((count, joints), bool) if seen is None else _column(seen, "seen", bool, count, joints)
         self.up: np.ndarray | None = None
+        self.contact: np.ndarray | None = None
+        self._is_smooth = False
         self._check_rows()
 
     def __len__(self) -> int:
@@ -90,7 +99,7 @@ class Motion:
 
     def __getitem__(self, rows: slice | np.ndarray) -> "Motion":
         """Some of the rows, such as `motion[motion.tracks == 2]`."""
-        names = ("poses", "time_s", "tracks", "videos", "roots", "seen", "side", "up")
+        names = ("poses", "time_s", "tracks", "videos", "roots", "seen", "side", "up", "contact")
         return self._with(**{name: value[rows] for name in names if np.ndim(value := getattr(self, name))})
 
     @property
@@ -111,44 +120,54 @@ class Motion:
         poses, roots = smooth_tracks(
             self.poses, self.roots, self.seen, self.tracks, self.time_s, self.skeleton, height_m, undo_swaps
         )
-        return self._with(poses=poses, roots=roots, seen=self.seen & self.valid[:, None])
+        return self._with(poses=poses, roots=roots, seen=self.seen & self.valid[:, None], _is_smooth=True)
 
-    def upright(self, camera: Camera | None = None) -> "Motion":
-        """The same motion with z up, and with roots that put the floor at z = 0.
+    def upright(
+        self,
+        camera: Camera | None = None,
+        *,
+        tilt_deg: float | None = None,
+        travel: str | None = None,
+        plant_feet: bool = True,
+    ) -> "Motion":
+        """The same motion with z up, with roots that put the floor at z = 0, and with the feet's contact.
 
         Args:
             camera: If it has `world_to_camera`, x and y are that world's. Otherwise up is estimated from the people
                 who stand, x is to the camera's right, y is away from it, and each video begins above the origin.
+            tilt_deg: How far the camera looks down, in place of that estimate: 0 is level, and 90 from above.
+            travel: `camera` keeps travel as the camera sees it, and `feet` takes it from the steps. By default it is
+                from the feet where they are planted and the camera follows the person.
+            plant_feet: Whether, in `smoothed` motion, to hold each planted foot still and on the floor.
         """
+        check_tilt_and_travel(tilt_deg, travel)
         if self.up is not None:
             raise InputError("these poses are upright already")
         rows = rows_in_order(self.tracks, self.time_s, self.valid)
-        up = self._estimate_up(rows)[:, self.videos]
         extrinsics = None if camera is None else camera.for_people(len(self)).world_to_camera
-        if extrinsics is None:
-            if np.isnan(up[0, rows]).any() and self.skeleton.extends_body:
-                _log.warning("Nobody stands in view to show which way is up, so the camera is taken to be level.")
-            turn = upright_axes(np.where(np.isnan(up), CAMERA_UP[:, None], up)).astype(np.float32)
-        else:
-            turn = extrinsics[..., :3].astype(np.float32)
-            _check_world(extrinsics, up)
+        turn = self._turn_upright(rows, extrinsics, tilt_deg)
+        poses, roots = self.poses @ turn, np.full((len(self), 3), np.nan, np.float32)
+        contact = np.zeros((len(self), len(SIDES)), bool) if self.skeleton.extends_body else None
+        upright = self._with(poses=poses, roots=roots, up=turn[..., 2], contact=contact)
+        if not len(rows):
+            return upright
 
-        poses = self.poses @ turn
-        roots = np.full((len(self), 3), np.nan, np.float32)
-        if self.roots is None:
-            roots[rows, :2] = 0
-            roots[rows, 2] = -sole_heights(poses[rows].T, self.skeleton)
-        elif len(rows):
-            origins = self._first_roots(self.roots) if extrinsics is None else extrinsics[..., 3]
-            roots[rows] = ((self.roots - origins)[:, None] @ turn)[rows, 0]
-            soles = roots[rows, 2] + sole_heights(poses[rows].T, self.skeleton)
-            if not self.skeleton.extends_body:
-                roots[rows, 2] -= fixed_floor(soles, self.tracks[rows], quantile=0)
-            elif extrinsics is None:
-                roots[rows, 2] -= following_floor(soles, Runs.of(self.tracks[rows], self.time_s[rows]))
-            else:
-                roots[rows, 2] -= fixed_floor(soles, self.tracks[rows])
-        return self._with(poses=poses, roots=roots, up=turn[..., 2])
+        in_camera = np.broadcast_to(_NOMINAL_ROOT_M, roots.shape) if self.roots is None else self.roots
+        is_placed = extrinsics is not None and self.roots is not None
+        origins = extrinsics[..., 3] if extrinsics is not None and is_placed else self._first_roots(in_camera)
+        roots[rows] = ((in_camera - origins)[:, None] @ turn)[rows, 0]
+        tracks, ordered = self.tracks[rows], np.ascontiguousarray(poses[rows].T)
+        if contact is None:
+            soles = sole_heights(ordered, self.skeleton) + roots[rows, 2]
+            roots[rows, 2] -= soles if self.roots is None else fixed_floor(soles, tracks, quantile=0)
+            return upright
+
+        camera_places = (-origins[:, None] @ turn)[rows, 0].astype(np.float32)
+        runs = Runs.of(tracks, self.time_s[rows])
+        ground = Ground(is_placed, travel, plant_feet and self._is_smooth)
+        grounded = put_on_ground(ordered, roots[rows].T, camera_places.T, tracks, runs, self.skeleton, ground)
+        poses[rows], roots[rows], contact[rows] = (values.T for values in grounded)
+        return upright
 
     def angles(self) -> dict[str, np.ndarray]:
         """Joint angles (N,) in degrees, by name. The trunk's lean is among them once the motion is upright."""
@@ -158,14 +177,34 @@ class Motion:
             return hand_angles(joints, left_hands(self.side, len(self)))
         return body_angles(joints, upright=self.up is not None)
 
-    def _estimate_up(self, rows: np.ndarray) -> np.ndarray:
-        videos = int(self.videos.max(initial=0)) + 1
-        if not len(rows):
-            return np.full((3, videos), np.nan)
-        runs = Runs.of(self.tracks[rows], self.time_s[rows])
-        roots = None if self.roots is None else self.roots[rows].T
-        poses = np.ascontiguousarray(self.poses[rows].T)
-        return estimate_up(poses, roots, runs, self.videos[rows], videos, self.skeleton)
+    def _turn_upright(self, rows: np.ndarray, extrinsics: np.ndarray | None, tilt_deg: float | None) -> np.ndarray:
+        """Matrices (N, 3, 3) that take each row from the camera's axes to upright ones. `rows` are the valid ones."""
+        if extrinsics is not None:
+            if tilt_deg is not None:
+                raise InputError("the camera's world_to_camera gives its tilt already; leave out one of the two")
+            _check_world(extrinsics, self._estimate_up(rows, must_answer=False))
+            return extrinsics[..., :3].astype(np.float32)
+        if tilt_deg is None and len(rows) and self.skeleton.extends_body:
+            up = self._estimate_up(rows, must_answer=True)
+        else:
+            up = np.tile(up_at_tilt(tilt_deg or 0)[:, None], len(self))
+        return upright_axes(up).astype(np.float32)
+
+    def _estimate_up(self, rows: np.ndarray, must_answer: bool) -> np.ndarray:
+        """Each row's up (3, N). Where nobody stands it is NaN, or if there must be an answer, a stated guess."""
+        if not (len(rows) and self.skeleton.extends_body):
+            return np.full((3, len(self)), np.nan)
+        runs, videos, count = Runs.of(self.tracks[rows], self.time_s[rows]), self.videos[rows], self.videos.max() + 1
+        poses, roots = np.ascontiguousarray(self.poses[rows].T), None if self.roots is None else self.roots[rows].T
+        up = estimate_up(poses, roots, runs, videos, count, self.skeleton)
+        if must_answer:
+            if np.isnan(up[0, videos]).any():
+                _log.warning(_NOBODY_STANDS)
+            elif not legs_move(poses, runs, self.skeleton):
+                _log.warning(_NOBODY_MOVES)
+            if np.isnan(up).any():
+                up = np.where(np.isnan(up), guess_up(poses, videos, count, self.skeleton), up)
+        return up[:, self.videos]
 
     def _first_roots(self, roots: np.ndarray) -> np.ndarray:
         """For each row, the first root (N, 3) of its video."""

@@ -54,11 +54,70 @@ class Runs:
         """The last row (N,) of each row's run."""
         return np.flatnonzero(np.roll(self.starts, -1))[self.number]
 
+    def mean(self, values: np.ndarray) -> np.ndarray:
+        """Of values (N,) over each row's run."""
+        return (np.bincount(self.number, values) / np.bincount(self.number))[self.number]
+
+    @cached_property
+    def steps_s(self) -> np.ndarray:
+        """The time (N,) since the row before; 0 where a run begins."""
+        return np.where(self.starts, 0, np.diff(self.time_s, prepend=0))
+
     @cached_property
     def step_s(self) -> float:
         """The usual time from one row to the next."""
         steps = np.diff(self.time_s)[~self.starts[1:]]
         return float(np.median(steps)) if len(steps) else MAX_GAP_S
+
+
+@dataclass(frozen=True)
+class Stretches:
+    """The unbroken stretches of rows in which a mask is set. None passes from one run to the next."""
+
+    rows: np.ndarray  # (M,), all of theirs
+    number: np.ndarray  # (M,), the stretch that each of those is in
+    first: np.ndarray  # (S,), each one's first row
+    last: np.ndarray  # (S,)
+
+    @classmethod
+    def of(cls, mask: np.ndarray, runs: Runs) -> "Stretches":
+        rows = np.flatnonzero(mask)
+        begins = (np.diff(rows, prepend=-2) != 1) | runs.starts[rows]
+        return cls(rows, begins.cumsum() - 1, rows[begins], rows[np.roll(begins, -1)])
+
+    def mean(self, values: np.ndarray) -> np.ndarray:
+        """Of values (..., N) over each stretch, for each of its rows (..., M)."""
+        counts = self.last - self.first + 1
+        totals = np.add.reduceat(values[..., self.rows], counts.cumsum() - counts, axis=-1, dtype=float)
+        return (totals / counts)[..., self.number]
+
+
+def nearest_rows(mask: np.ndarray, runs: Runs) -> tuple[np.ndarray, np.ndarray]:
+    """For each row, the last and the next row (N,) of its run in which the mask is set.
+
+    Where there is only one of them it stands for both, and where there is neither, the row itself does.
+    """
+    rows = np.arange(len(runs))
+    before = np.maximum.accumulate(np.where(mask, rows, -1))
+    after = np.minimum.accumulate(np.where(mask, rows, len(runs))[::-1])[::-1]
+    has_before, has_after = before >= runs.first, after <= runs.last
+    before = np.where(has_before, before, np.where(has_after, after, rows))
+    return before, np.where(has_after, after, before)
+
+
+def fill_between(values: np.ndarray, known: np.ndarray, runs: Runs) -> np.ndarray:
+    """Values (..., N) in a straight line from each known row to the next, and level beyond a run's first and last."""
+    before, after = nearest_rows(known, runs)
+    span_s = runs.time_s[after] - runs.time_s[before]
+    share = np.divide(runs.time_s - runs.time_s[before], span_s, out=np.zeros(len(runs)), where=span_s > 0)
+    return values[..., before] * (1 - share) + values[..., after] * share
+
+
+def seconds_from(mask: np.ndarray, runs: Runs) -> np.ndarray:
+    """The time (N,) from each row to the nearest one of its run in which the mask is set; infinite with none."""
+    before, after = nearest_rows(mask, runs)
+    nearest_s = np.minimum(abs(runs.time_s - runs.time_s[before]), abs(runs.time_s[after] - runs.time_s))
+    return np.where(mask[before], nearest_s, np.inf)
 
 
 def rows_in_order(keys: np.ndarray, time_s: np.ndarray, wanted: np.ndarray) -> np.ndarray:

@@ -11,7 +11,9 @@ from numpy.typing import ArrayLike
 from graformer_deploy.errors import InputError
 from graformer_deploy.motion.bones import check_height, choose_skeleton
 from graformer_deploy.motion.live_filter import (
+    BETA,
     FORGET_AFTER_S,
+    MIN_CUTOFF_HZ,
     BodyState,
     JointState,
     RootState,
@@ -37,8 +39,8 @@ class Smoother:
 
     def __init__(
         self,
-        min_cutoff_hz: float = 1.5,
-        beta: float = 6.0,
+        min_cutoff_hz: float = MIN_CUTOFF_HZ,
+        beta: float = BETA,
         *,
         height_m: float | None = None,
         skeleton: Skeleton | str | None = "auto",

@@ -69,7 +69,7 @@ def find_swaps(poses: np.ndarray, runs: Runs, skeleton: Skeleton) -> np.ndarray:
     within_run = ~runs.starts[1:, None]
     usual_leap_m = np.vstack([[0], (leap.shorter_m * within_run)[:-1]])
     evidence = np.append(0, swap_evidence(leap, usual_leap_m, xp) * within_run)
-    steps_s = np.where(runs.starts, runs.step_s, np.diff(runs.time_s, prepend=0))
+    steps_s = np.where(runs.starts, runs.step_s, runs.steps_s)
 
     swapped = np.zeros(len(runs), bool)
     rows = np.isin(runs.number, runs.number[evidence > 0])  # most runs have no leap at all

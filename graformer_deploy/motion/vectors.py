@@ -40,6 +40,13 @@ def angle_between(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     return np.arctan2(norm(cross(a, b)), dot(a, b))
 
 
+def turned(vectors: np.ndarray, start: np.ndarray, end: np.ndarray) -> np.ndarray:
+    """Vectors under the least rotation from one unit vector to another: a mirror across it, and across the middle."""
+    for normal in (start, unit(start + end)):
+        vectors = vectors - 2 * dot(vectors, normal) * normal
+    return vectors
+
+
 def ramp(values: np.ndarray, low: float, high: float) -> np.ndarray:
     """0 up to `low`, rising to 1 at `high`."""
     return ((values - low) / (high - low)).clip(0, 1)

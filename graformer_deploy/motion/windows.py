@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from graformer_deploy.motion.runs import MAX_REACH, Runs
+from graformer_deploy.motion.runs import MAX_REACH, Runs, in_blocks
 
 _DEVIATIONS = 2.5  # how far a Gaussian window reaches
 _MEDIAN_STEP_S = 1 / 30
@@ -57,6 +57,15 @@ def _fit_at_centre(offset: np.ndarray, weights: np.ndarray, degree: int) -> np.n
     return constant + offset * (linear + offset * square)
 
 
+def rate_of_change(values: np.ndarray, runs: Runs, sigma_s: float) -> np.ndarray:
+    """Per second (..., N), from the rows on each side of each, once a window has taken the jitter out."""
+    steady = in_blocks(lambda runs, values: Window(runs, sigma_s, degree=1)(values), runs, values)
+    rows = np.arange(len(runs))
+    before, after = np.maximum(rows - 1, runs.first), np.minimum(rows + 1, runs.last)
+    span_s = np.where(after > before, runs.time_s[after] - runs.time_s[before], np.inf)
+    return (steady[..., after] - steady[..., before]) / span_s.astype(values.dtype)
+
+
 def running_median(values: np.ndarray, runs: Runs) -> np.ndarray:
     """The median (..., N) of five rows spread over 0.13 s; of three, below 20 rows a second."""
     if runs.step_s > 1.5 * _MEDIAN_STEP_S:
@@ -74,7 +83,7 @@ def middle(a: np.ndarray, b: np.ndarray, c: np.ndarray) -> np.ndarray:
     return np.maximum(np.minimum(a, b), np.minimum(np.maximum(a, b), c))
 
 
-def limited(values: np.ndarray, limit: np.ndarray) -> np.ndarray:
+def limited(values: np.ndarray, limit: np.ndarray | float) -> np.ndarray:
     """The values, kept within `limit` of zero. With a limit for each, this is several times faster than `clip`."""
     return np.minimum(np.maximum(values, -limit), limit)
 

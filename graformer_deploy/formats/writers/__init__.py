@@ -1,7 +1,10 @@
 """Lifted poses as files. A new format is a module here and a row in one of the two tables."""
 
+import logging
 from collections.abc import Callable
 from pathlib import Path
+
+import numpy as np
 
 from graformer_deploy.errors import InputError
 from graformer_deploy.formats.lifted import Lifted
@@ -9,6 +12,7 @@ from graformer_deploy.formats.writers.bvh import write_bvh
 from graformer_deploy.formats.writers.csv import write_csv
 from graformer_deploy.formats.writers.json import write_json, write_json_lines
 from graformer_deploy.formats.writers.npz import write_npz
+from graformer_deploy.formats.writers.track_files import replacing_track_files
 from graformer_deploy.formats.writers.trc import write_trc
 from graformer_deploy.motion.motion import Motion
 from graformer_deploy.motion.runs import rows_of_tracks
@@ -20,8 +24,13 @@ _OF_EVERYONE: dict[str, Callable[[Lifted, Path], None]] = {
     ".jsonl": write_json_lines,
     ".csv": write_csv,
 }
-_OF_ONE_TRACK: dict[str, Callable[[Motion, Path], None]] = {".bvh": write_bvh, ".trc": write_trc}
+_OF_ONE_TRACK: dict[str, Callable[[Motion, Path, np.ndarray], None]] = {
+    ".bvh": write_bvh,
+    ".trc": lambda motion, path, clock_s: write_trc(motion, path),  # its rows have their own times
+}
 _MAX_FILES = 100
+_MIN_POSES = 10  # a shorter track is a detector's stray
+_log = logging.getLogger(__name__)
 
 
 def check_suffix(path: Path, suffixes: tuple[str, ...] = (*_OF_EVERYONE, *_OF_ONE_TRACK)) -> None:
@@ -42,9 +51,15 @@ def write_lifted(lifted: Lifted, path: Path) -> list[Path]:
         return [path]
 
     motion = lifted.motion()
-    tracks = rows_of_tracks(motion.tracks, motion.time_s, motion.valid)
+    valid = motion.valid
+    tracks = rows_of_tracks(motion.tracks, motion.time_s, valid)
     if not tracks:
         raise InputError(f"nobody has a pose, so there is nothing to write to {path}")
+    lasting = [rows for rows in tracks if np.count_nonzero(valid[rows]) >= _MIN_POSES]
+    if 0 < len(lasting) < len(tracks):
+        strays = len(tracks) - len(lasting)
+        _log.warning(f"Tracks of under {_MIN_POSES} poses get no file ({strays:,} of them); --track writes any one.")
+        tracks = lasting
     if len(tracks) > _MAX_FILES:
         raise InputError(
             f"a {suffix} file holds one person, and {len(tracks):,} tracks are more than {_MAX_FILES} files; "
@@ -52,6 +67,9 @@ def write_lifted(lifted: Lifted, path: Path) -> list[Path]:
         )
     others = (".".join([path.stem, *lifted.describe_track(rows[0])]) + path.suffix for rows in tracks[1:])
     paths = [path, *map(path.with_name, others)]
-    for rows, own_path in zip(tracks, paths, strict=True):
-        _OF_ONE_TRACK[suffix](motion[rows], own_path)
+    frames, _ = lifted.people.timeline
+    with replacing_track_files(path, paths[1:]):
+        for rows, own_path in zip(tracks, paths, strict=True):
+            clock_s = frames.seconds()[frames.video == motion.videos[rows[0]]]
+            _OF_ONE_TRACK[suffix](motion[rows], own_path, clock_s)
     return paths

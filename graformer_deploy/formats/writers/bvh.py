@@ -3,11 +3,13 @@
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from graformer_deploy.formats.writers.one_track import even_track, separated_rows
+from graformer_deploy.motion.euler import euler_zxy_deg
 from graformer_deploy.motion.motion import Motion
-from graformer_deploy.motion.rig import Node, build_rig, euler_zxy_deg
-from graformer_deploy.pose.skeleton import H36M17, Skeleton
+from graformer_deploy.motion.rig import Node, build_rig
+from graformer_deploy.pose.skeleton import FOOT_JOINTS, H36M17, Skeleton
 from graformer_deploy.system.files import write_whole
 
 _CM = 100
@@ -16,14 +18,22 @@ _CM = 100
 _BODY_NAMES = {
     **{"pelvis": "Hips", "spine": "Spine", "thorax": "Spine1", "neck_nose": "Neck1", "head": "Head"},
     **{"hip": "*UpLeg", "knee": "*Leg", "ankle": "*Foot", "shoulder": "*Arm", "elbow": "*ForeArm", "wrist": "*Hand"},
+    "toe": "*ToeBase",
 }
 _BODY_HELPERS = {"hip": "*HipJoint", "spine": "LowerBack", "neck_nose": "Neck", "head": "Neck", "shoulder": "*Shoulder"}
 
 
-def write_bvh(motion: Motion, path: str | Path) -> None:
-    """Write one person's motion. BVH's bones are constant, so only `smoothed` motion keeps its joints exactly."""
-    track = even_track(motion)
-    nodes = build_rig(track.joints_m, motion.skeleton)
+def write_bvh(motion: Motion, path: str | Path, clock_s: ArrayLike = ()) -> None:
+    """Write one person's motion. BVH's bones are constant, so only `smoothed` motion keeps its joints' places.
+
+    Args:
+        motion: One track.
+        path: The file.
+        clock_s: The times of the whole recording, so that several people's files play together. Before a person
+            comes and after they go, their nearest pose is held.
+    """
+    track = even_track(motion, clock_s)
+    nodes = build_rig(track.joints_m, track.fps, motion.skeleton)
     channels = [_CM * track.joints_m[:, 0]]
     for node in nodes:
         local = node.rotation if node.parent is None else nodes[node.parent].rotation.swapaxes(1, 2) @ node.rotation
@@ -45,7 +55,9 @@ def _hierarchy(nodes: list[Node], place: int, skeleton: Skeleton) -> list[str]:
         inside += _hierarchy(nodes, child, skeleton)
     if not children:
         # A stub, so that tools have a bone to draw. It shows nothing that was measured.
-        stub_m = np.array([0, 0, np.linalg.norm(node.offset_m)]) if name.endswith("Foot") else node.offset_m
+        stub_m = (
+            np.array([0, 0, np.linalg.norm(node.offset_m)]) if name.endswith(("Foot", "ToeBase")) else node.offset_m
+        )
         inside += ["End Site", "{", f"\t{_offset(stub_m / 3)}", "}"]
     return [f"{'ROOT' if is_root else 'JOINT'} {name}", "{", *(f"\t{line}" for line in inside), "}"]
 
@@ -58,6 +70,6 @@ def _name(node: Node, skeleton: Skeleton) -> str:
     name = skeleton.joint_names[node.joint]
     side = next((side for side in ("left", "right") if name.startswith(side)), "")
     usual = (_BODY_HELPERS if node.helper else _BODY_NAMES).get(name.removeprefix(f"{side}_"))
-    if skeleton.extends_body and name in H36M17.joint_names and usual:
+    if skeleton.extends_body and name in (*H36M17.joint_names, *FOOT_JOINTS) and usual:
         return usual.replace("*", side.title())
     return "_".join(name.split()) + ("_base" if node.helper else "")

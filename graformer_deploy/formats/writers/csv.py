@@ -15,6 +15,7 @@ from graformer_deploy.formats.writers.columns import (
     person_columns,
     printed_rows,
 )
+from graformer_deploy.motion.feet import SIDES
 
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)(t|e|y|ch|il|ust|r?uary|t?ember|ober)?"
 _NOT_TEXT_TO_A_SPREADSHEET = re.compile(
@@ -39,6 +40,7 @@ def write_csv(lifted: Lifted, path: Path) -> None:
     points = joints if roots is None else ("root", *joints)
     header = [*of_frames, *labels, *(f"{point}_{axis}_m" for point in points for axis in "xyz")]
     header += [f"{joint}_seen" for joint in joints] + [f"{name}_deg" for name in lifted.angles_deg]
+    header += [] if lifted.contact is None else [f"{side}_foot_contact" for side in SIDES]
     nobody = b"," * (len(header) - len(of_frames) - 1)
 
     with path.open("wb") as file:
@@ -48,6 +50,7 @@ def write_csv(lifted: Lifted, path: Path) -> None:
             numbers += [printed_rows(lifted.positions_m[rows].reshape(-1, 3 * len(joints)), METRE_DECIMALS)]
             numbers += [_cells(lifted.seen[rows])]
             numbers += [printed_rows(values[rows], DEGREE_DECIMALS) for values in lifted.angles_deg.values()]
+            numbers += [] if lifted.contact is None else [_cells(lifted.contact[rows])]
             for row in np.flatnonzero(~labels["valid"][rows]).tolist():
                 for cells in numbers:
                     cells[row] = cells[row].replace(b"null", b"")

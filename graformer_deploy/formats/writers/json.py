@@ -45,14 +45,15 @@ def _frames(lifted: Lifted) -> Iterator[list[bytes]]:
     of_frames, labels = frame_columns(lifted), person_columns(lifted)
     places = {"root_m": lifted.known_root_m, "positions_m": lifted.positions_m}
     metres = {name: values for name, values in places.items() if values is not None}
+    flags = {"seen": lifted.seen} | ({} if lifted.contact is None else {"contact": lifted.contact})
     angles = b',"angles_deg":{%b}' % _template(lifted.angles_deg) if lifted.angles_deg else b""
-    person_template = b"{%b%b}" % (_template(labels | metres | {"seen": lifted.seen}), angles)
+    person_template = b"{%b%b}" % (_template(labels | metres | flags), angles)
     frame_template = b'{%b,"people":[%%b]}' % _template(of_frames)
 
     for frames, rows, counts in blocks(lifted):
         cells = [_printed(values[rows]) for values in labels.values()]
         cells += [printed_rows(values[rows], METRE_DECIMALS) for values in metres.values()]
-        cells += [printed_rows(lifted.seen[rows])]
+        cells += [printed_rows(values[rows]) for values in flags.values()]
         cells += [printed_rows(values[rows], DEGREE_DECIMALS) for values in lifted.angles_deg.values()]
         people = [person_template % person for person in zip(*cells, strict=True)]
         by_frame = [b",".join(people[start:end]) for start, end in pairwise([0, *counts.cumsum().tolist()])]

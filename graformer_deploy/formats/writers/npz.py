@@ -26,6 +26,7 @@ def write_npz(lifted: Lifted, path: Path) -> None:
         "frame_videos": of_frames.get("video"),
         "frame_times_s": frames.time_s,
         "up": lifted.up,
+        "contact": lifted.contact,
     }
     if lifted.angles_deg:
         arrays["angles_deg"] = np.column_stack(list(lifted.angles_deg.values()))

@@ -3,11 +3,13 @@
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from graformer_deploy.errors import InputError
 from graformer_deploy.formats.writers.columns import printed_rows
 from graformer_deploy.motion.motion import Motion
 from graformer_deploy.motion.runs import MAX_GAP_S, Runs, interpolate, rows_in_order
+from graformer_deploy.pose.arguments import numbers
 
 _MAX_FRAMES = 2_000_000
 _Z_UP_TO_Y_UP = np.array([[1.0, 0, 0], [0, 0, -1], [0, 1, 0]])
@@ -20,8 +22,8 @@ class EvenTrack(NamedTuple):
     known: np.ndarray  # (F,): false in a long gap, which is a straight line, and beyond the first and last pose
 
 
-def even_track(motion: Motion) -> EvenTrack:
-    """From the track's first row to its last. Motion that is not upright is made so."""
+def even_track(motion: Motion, clock_s: ArrayLike = ()) -> EvenTrack:
+    """From the first to the last of the track's times and the clock's. Motion that is not upright is made so."""
     motion = motion[motion.tracks >= 0]
     if (tracks := len(np.unique(motion.tracks))) > 1:
         raise InputError(f"this format holds one person, not {tracks}; choose with motion[motion.tracks == id]")
@@ -31,11 +33,14 @@ def even_track(motion: Motion) -> EvenTrack:
     motion = motion.upright() if motion.up is None else motion
     assert motion.roots is not None
     time_s = motion.time_s[rows]
-    fps = motion.fps or 1 / Runs.of(motion.tracks[rows], time_s).step_s
-    start_s, span_s = motion.time_s.min(), np.ptp(motion.time_s)
+    clock_s = np.union1d(motion.time_s, numbers(clock_s, "clock_s"))
+    if not np.isfinite(clock_s).all():
+        raise InputError("clock_s holds NaN or infinity; expected the recording's times")
+    fps = motion.fps or 1 / Runs.of(np.zeros(len(clock_s)), clock_s).step_s
+    start_s, span_s = clock_s[0], np.ptp(clock_s)
     if span_s * fps >= _MAX_FRAMES:
-        raise InputError(f"the track lasts {span_s:g} s at {fps:g} fps; this format takes {_MAX_FRAMES:,} frames")
-    if steps := np.rint(np.diff(np.sort(motion.time_s)) * fps).sum():
+        raise InputError(f"the motion lasts {span_s:g} s at {fps:g} fps; this format takes {_MAX_FRAMES:,} frames")
+    if steps := np.rint(np.diff(clock_s) * fps).sum():
         fps = steps / span_s  # times in whole milliseconds make the usual step of 30 fps look like 30.3
     even_s = start_s + np.arange(round(span_s * fps) + 1) / fps
 
