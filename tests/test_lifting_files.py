@@ -120,7 +120,7 @@ def test_a_label_with_an_accent_in_another_encoding(lifter):
 
 @pytest.mark.parametrize("layout", ["body25", "body25b", "coco18", "trt_pose18"])
 def test_the_fit_tells_the_layout(layout, lifter, tmp_path):
-    assert lift_file(files.write_npy(tmp_path / "array", files.points(layout)), lifter, Hints()).layout == layout
+    assert lift_file(files.write_npy(tmp_path / "array", files.points(layout)), lifter, Hints()).schema.layout == layout
 
 
 def test_someone_lying_down_lifts_where_the_axes_are_known(lifter, tmp_path):
@@ -163,7 +163,9 @@ def test_a_height_given_for_the_width_is_refused(fractions, lifter, tmp_path):
     assert lift_file(tmp_path / "clip.npy", lifter, Hints(image_size=size)).lifted.valid.all()
     with pytest.raises(InputError, match="suit images of 1080x1920 far better than 1920x1080"):
         lift_file(tmp_path / "clip.npy", lifter, Hints(image_size=size[::-1]))
-    assert lift_file(tmp_path / "clip.npy", lifter, Hints(image_size=size[::-1]), max_misfit=1).lifted.valid.all()
+    assert lift_file(
+        tmp_path / "clip.npy", lifter, Hints(image_size=size[::-1], size_check=False), max_misfit=1
+    ).lifted.valid.all()
 
 
 def test_percentages_are_not_taken_for_pixels(lifter, tmp_path):
@@ -220,7 +222,7 @@ def test_a_column_that_is_not_what_it_seems(column, cell, note, lifter, tmp_path
     (tmp_path / "clip.csv").write_text("\n".join(lines))
     result = lift_file(tmp_path / "clip.csv", lifter, Hints(image_size=size))
     assert result.lifted.track.tolist() == [0] * 30 and result.lifted.people.frames.rate() == 30
-    assert [note in remark for remark in result.reading.notes] == [True] * bool(note)
+    assert [note in remark for remark in result.notes if "heels" not in remark] == [True] * bool(note)
 
 
 def test_what_numpy_and_mediapipe_print(lifter, tmp_path):

@@ -15,11 +15,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from graformer_deploy import InputError
+from graformer_deploy.formats.convert import cut
 from graformer_deploy.formats.hints import Hints
-from graformer_deploy.formats.pose_files import read_poses
-from graformer_deploy.formats.readers import read_raw
+from graformer_deploy.formats.infer.runs import settle_run
+from graformer_deploy.formats.pose_files import read_points, read_poses
+from graformer_deploy.formats.readers import parse
+from graformer_deploy.formats.schema import Schema
 from graformer_deploy.formats.unpickle import unpickle
-from graformer_deploy.lifting.file import lift_file
+from graformer_deploy.lifting.file import lift_file, notes
 from graformer_deploy.pose.frontend import Frontend
 from graformer_deploy.pose.geometry import Normalisation
 from graformer_deploy.pose.names import canonical
@@ -35,6 +38,10 @@ WALK = PERSON + np.arange(12)[:, None, None] * [2, 0, 0]
 
 def read(path, hints=SIZED, skeleton=BODY16):
     return read_poses(path, skeleton, hints)
+
+
+def reading(path):
+    return read_points(path, BODY16, Hints("coco17"))
 
 
 def frames_of(people):
@@ -149,7 +156,7 @@ def test_the_rate_of_times_in_whole_milliseconds(tmp_path):
 def test_a_clock_of_whole_seconds_does_not_merge_frames(tmp_path):
     people = table(tmp_path, time=["12:00:01", "12:00:01", "12:00:02"])
     assert (frames_of(people), people.frames.time_s) == ([0, 1, 2], None)
-    assert "times are not used" in read_raw(tmp_path / "table").notes[0]
+    assert "times are not used" in next(notes(reading(tmp_path / "table")))
     assert frames_of(table(tmp_path, time=[0.5, 0.5, 0.55])) == [0, 0, 1]
 
 
@@ -181,7 +188,7 @@ def test_videos_keep_their_own_frames(tmp_path):
     ],
 )
 def test_the_levels_of_a_tree(tree, frames, videos, tmp_path):
-    people = read_raw(files.write_json(tmp_path / "tree", tree)).people
+    people = reading(files.write_json(tmp_path / "tree", tree)).people
     assert (frames_of(people), people.frames.video_names) == (frames, videos)
 
 
@@ -191,15 +198,15 @@ def test_what_stands_beside_the_points_in_a_tree(tmp_path):
         {"frame": 5, "time_ms": 150, "track_ids": [], "keypoints": []},
         {"frame": 6, "time_ms": 200, "track_ids": [2], "keypoints": [PERSON]},
     ]
-    reading = read_raw(files.write_json(tmp_path / "tree", {"fps": 20, "img_shape": [960, 1280], "frames": frames}))
-    people = reading.people
+    result = reading(files.write_json(tmp_path / "tree", {"fps": 20, "img_shape": [960, 1280], "frames": frames}))
+    people = result.people
     assert (people.track.tolist(), frames_of(people), people.frames.number.tolist()) == (
         [7, 2, 2],
         [4, 4, 6],
         [4, 5, 6],
     )
     assert (people.frames.time_s.tolist(), people.frames.fps) == ([0.1, 0.15, 0.2], 20)
-    assert (people.camera.image_size.tolist(), reading.unread) == ([1280, 960], ("mood",))
+    assert (people.camera.image_size.tolist(), result.unread) == ([1280, 960], ["mood"])
 
 
 @pytest.mark.parametrize(
@@ -216,7 +223,7 @@ def test_what_stands_beside_the_points_in_a_tree(tmp_path):
     ],
 )
 def test_the_axes_of_an_array(array, frames, tmp_path):
-    people = read_raw(files.write_npy(tmp_path / "array", array)).people
+    people = reading(files.write_npy(tmp_path / "array", array)).people
     assert frames_of(people) == list(frames)
     np.testing.assert_allclose(np.column_stack([people.keypoints_px[0], people.scores[0]]), PERSON, rtol=1e-6)
 
@@ -237,17 +244,18 @@ def test_stray_labels(tmp_path):
 
 @pytest.mark.parametrize("layout", ["coco18", "crowdpose14", "halpe26"])
 def test_a_run_of_numbers_is_cut_into_the_right_points(layout, tmp_path):
-    reading = read_raw(files.write_npy(tmp_path / "array", files.points(layout).reshape(4, -1)))
-    np.testing.assert_allclose(reading.points, files.points(layout)[..., :2], rtol=1e-6)
+    rows = parse(files.write_npy(tmp_path / "array", files.points(layout).reshape(4, -1)))
+    points = cut(rows, settle_run(rows, Schema())).values[..., :2]
+    np.testing.assert_allclose(points, files.points(layout)[..., :2], rtol=1e-6)
 
 
 @pytest.mark.parametrize("missing", [0, float("nan")])
 def test_a_large_json_file_gives_what_its_beginning_gives(missing, tmp_path):
     person = {"keypoints": PERSON[:, :2].tolist(), "keypoint_scores": [missing, *PERSON[1:, 2].tolist()]}
     frames = [{"time_ms": 1_700_000_000_000 + n, "people": [person] * (n % 3)} for n in range(3500)]
-    small, large = (read_raw(files.write_json(tmp_path / "tree", {"frames": part})) for part in (frames[:9], frames))
+    small, large = (reading(files.write_json(tmp_path / "tree", {"frames": part})) for part in (frames[:9], frames))
     assert (tmp_path / "tree").stat().st_size > 2**20
-    assert (len(large), frames_of(large.people)[:9]) == (3499, [1, 2, 2, 4, 5, 5, 7, 8, 8])
+    assert (len(large.people), frames_of(large.people)[:9]) == (3499, [1, 2, 2, 4, 5, 5, 7, 8, 8])
     np.testing.assert_array_equal(large.people.frames.time_s[:9], small.people.frames.time_s)
     for name in ("keypoints_px", "scores"):
         np.testing.assert_array_equal(getattr(large.people, name)[-9:], getattr(small.people, name))
@@ -521,11 +529,11 @@ def test_huge_claims_are_refused_under_a_memory_cap(tmp_path):
         file.truncate(5 * 2**30)
     code = """
 import resource, sys, pathlib
-from graformer_deploy.formats.readers import InputError, read_raw
+from graformer_deploy.formats.readers import InputError, parse
 resource.setrlimit(resource.RLIMIT_AS, (2**30, 2**30))
 for name in "rows values memo zipped sparse".split():
     try:
-        read_raw(pathlib.Path(sys.argv[1], name))
+        parse(pathlib.Path(sys.argv[1], name))
     except InputError as error:
         print(error)
 """

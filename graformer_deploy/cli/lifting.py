@@ -4,42 +4,40 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import lru_cache
+from io import BufferedIOBase
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, cast
 
 from typer import Argument, Option
 
 from graformer_deploy.cli import options as o
-from graformer_deploy.cli.output import note, print_json, working
+from graformer_deploy.cli.output import note, print_json, print_table, working
 from graformer_deploy.errors import InputError
 from graformer_deploy.system.builtin import DEFAULT_BUNDLE
 
 if TYPE_CHECKING:
+    from graformer_deploy.formats.hints import Hints
+    from graformer_deploy.formats.schema import Schema
     from graformer_deploy.lifter import Lifter
     from graformer_deploy.lifting.file import LiftedFile
 
 _PIPE = Path("-")
 
 
+@o.with_hints
 def lift(
     file: Annotated[
         Path, Argument(help="A detector's output: a file, a folder with one for each frame, or - for standard input.")
     ],
     out: Annotated[
-        Path, Option(help="Where to write: .npz, .json, .jsonl, .csv, .bvh, .trc, or - for JSON Lines on stdout.")
-    ],
+        Path | None,
+        Option(help="Where to write: .npz, .json, .jsonl, .csv, .bvh, .trc, or - for JSON Lines on stdout."),
+    ] = None,
     model: Annotated[
         str | None, Option(help="A built-in model, checkpoint or bundle. By default ./graformer-bundle, or else body.")
     ] = None,
-    layout: o.Layout = None,
-    image_size: o.ImageSize = None,
-    focal_px: o.Focal = None,
-    camera: o.CameraFile = None,
-    axes: o.Axes = None,
-    side: o.Side = None,
-    side_labels: Annotated[
-        str | None, Option(help="true or swapped: whether the file's hands appear in the image as their labels say.")
-    ] = None,
+    explain: Annotated[bool, Option("--explain", help="Print how the file is read, and stop.")] = False,
     min_score: Annotated[
         float | None, Option(help="A point with a lower score is missing. By default one below 0.3 is only a guess.")
     ] = None,
@@ -67,26 +65,29 @@ def lift(
     backend: o.Backend = None,
     threads: o.Threads = None,
     json: o.Json = False,
+    *,
+    hints: "Hints",
 ) -> None:
     """Turn a 2D detector's file into 3D poses. `lift - --out -` answers each line of JSON as it comes."""
     from graformer_deploy.motion.options import MotionOptions
     from graformer_deploy.pose.geometry import MAX_MISFIT
 
+    if file == _PIPE and sys.stdin is None:
+        raise InputError("standard input is closed; name a file, or pipe one in")
+    hints = replace(hints, fps=o.positive("--fps", fps), min_score=min_score)
+    model = model or (str(DEFAULT_BUNDLE) if DEFAULT_BUNDLE.is_dir() else "body")
+    if explain:
+        return _explain(file, _load(model, backend or "auto", threads)[0], hints, json)
+    if out is None:
+        raise InputError("add --out FILE, or --explain to see only how the file is read")
     live = file == out == _PIPE
     if live and (upright or angles or plot or track is not None):
         raise InputError("--upright, --angles, --track and --plot need a whole clip; give --out a file's name")
-    if out == _PIPE and json:
-        raise InputError("--json and --out - both print to stdout; leave one out")
+    if out == _PIPE and (json or sys.stdout is None):
+        raise InputError("--json and --out - both print to stdout; leave one out" if json else "stdout is closed")
     _check_outputs(file, out, plot)
-    hints = replace(
-        o.hints(layout, image_size, focal_px, side, camera, axes),
-        side_labels=o.one_of("--side-labels", side_labels, ("true", "swapped")),
-        fps=o.positive("--fps", fps),
-        min_score=min_score,
-    )
     max_misfit = MAX_MISFIT if max_misfit is None else o.positive("--max-misfit", max_misfit)
     options = MotionOptions(live if smooth is None else smooth, height_m, upright, angles).for_output(out)
-    model = model or (str(DEFAULT_BUNDLE) if DEFAULT_BUNDLE.is_dir() else "body")
 
     with working("loading the model") as say:
         lifter, model_name = _load(model, backend or "auto", threads)
@@ -109,14 +110,19 @@ def lift(
         from graformer_deploy.lifting.stream import Stream
 
         note(f"Lifting each line by {_model_and_backend(runs)}.")
-        return Stream(lifter, hints, options, max_misfit).run(sys.stdin.buffer, sys.stdout.buffer)
+        say_once = lru_cache(64)(note)
+        stream = Stream(
+            lifter, hints, options, max_misfit, lambda schema: say_once(_read(schema) + "." + _guesses(schema))
+        )
+        return stream.run(cast(BufferedIOBase, sys.stdin.buffer), sys.stdout.buffer)
     if out == _PIPE:
         from graformer_deploy.formats.writers.json import frame_lines
 
         sys.stdout.buffer.write(frame_lines(lifted))
-    _print_notes(result)
+    for remark in result.notes:
+        note(remark)
     facts = _facts(result, written) | runs | {"smoothed": options.smooth, "axes": lifted.axes}
-    return print_json(facts) if json else (note if out == _PIPE else print)(_summary(facts))
+    return print_json(facts) if json else (note if out == _PIPE else print)(_summary(facts, result.schema))
 
 
 def _load(model: str, backend: str, threads: int | None) -> tuple["Lifter", str]:
@@ -166,15 +172,34 @@ def _as_file(file: Path) -> Iterator[Path]:
             raise InputError(str(error).replace(str(copy), "the input")) from None
 
 
-def _print_notes(result: "LiftedFile") -> None:
-    reading = result.reading
-    for remark in reading.notes:
+def _explain(file: Path, lifter: "Lifter", hints: "Hints", json: bool) -> None:
+    from graformer_deploy.formats.pose_files import read_points
+    from graformer_deploy.lifting.file import notes
+
+    with _as_file(file) as path:
+        reading = read_points(path, lifter.frontend.skeleton, hints, lifter.lift_people)
+    schema, (frames, _) = reading.schema, reading.people.timeline
+    for remark in notes(reading):
         note(remark)
-    if reading.unread:
-        more = f" and {len(reading.unread) - 8} more" if len(reading.unread) > 8 else ""
-        note(f"Not read: {', '.join(name[:30] for name in reading.unread[:8])}{more}.")
-    if reading.people.camera is None:
-        note("With no --image-size, each pose is as seen from a camera that points straight at that person.")
+    if json:
+        counts = {"poses": len(reading.people), "frames": len(frames), "fps": frames.rate()}
+        print_json({"format": schema.format, **counts, "schema": _fields(schema), "unread": reading.unread})
+        return
+    print(f"{_read(schema)}: {len(reading.people):,} poses in {len(frames):,} frames at {frames.rate():.4g} fps.")
+    print_table(["as", "source"], ([flag, schema.sources[name]] for name, flag in schema.flags().items()))
+
+
+def _fields(schema: "Schema") -> dict[str, Any]:
+    return {name: {"flag": flag, "source": schema.sources[name]} for name, flag in schema.flags().items()}
+
+
+def _read(schema: "Schema") -> str:
+    return f"Read {schema.format} ({schema.layout})"
+
+
+def _guesses(schema: "Schema") -> str:
+    guesses = " ".join(schema.flags("guess").values())
+    return guesses and f"\nGuessed {guesses}; --explain shows the rest."
 
 
 def _facts(result: "LiftedFile", written: list[Path]) -> dict[str, Any]:
@@ -187,8 +212,9 @@ def _facts(result: "LiftedFile", written: list[Path]) -> dict[str, Any]:
     return {
         "out": printable(written[0]),
         "files": [printable(path) for path in written],
-        "format": result.reading.format,
-        "layout": result.layout,
+        "format": result.schema.format,
+        "layout": result.schema.layout,
+        "schema": _fields(result.schema),
         "poses": len(people),
         "invalid": result.too_few_joints + result.unfit,
         "too_few_joints": result.too_few_joints,
@@ -197,17 +223,17 @@ def _facts(result: "LiftedFile", written: list[Path]) -> dict[str, Any]:
         "videos": max(1, len(frames.video_names)),
         "tracks": len(set(tracks.tolist()) - {-1}),
         "fps": frames.rate(),
-        "unread": list(result.reading.unread),
+        "unread": result.unread,
     }
 
 
-def _summary(facts: dict[str, Any]) -> str:
+def _summary(facts: dict[str, Any], schema: "Schema") -> str:
     counted = ["poses", "frames", *["videos"] * (facts["videos"] > 1), "tracks"]
     counts = ", ".join(f"{facts[name]:,} {name if facts[name] != 1 else name[:-1]}" for name in counted)
     lost = f"{facts['too_few_joints']:,} had too few joints and {facts['unfit']:,} did not fit their points"
     steps = f", smoothed at {facts['fps']:.4g} fps" * facts["smoothed"] + ", upright" * (facts["axes"] == "upright")
     return (
-        f"Read {facts['format']} ({facts['layout']}): {counts}; {lost}.\n"
+        f"{_read(schema)}: {counts}; {lost}.{_guesses(schema)}\n"
         f"Lifted by {_model_and_backend(facts)}{steps}, into {', '.join(facts['files'])}."
     )
 

@@ -1,15 +1,16 @@
 """The frame numbers and times of a stream, which sees only one frame at a time."""
 
 import math
-from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
-from graformer_deploy.formats.readers.labels import Labels, as_numbers, epoch_ticks_per_second, ticks_per_second
-from graformer_deploy.formats.readers.timeline import timeline
-from graformer_deploy.pose.frames import Frames
+from graformer_deploy.errors import InputError
+from graformer_deploy.formats.readers.labels import TICKS_PER_SECOND, Labels, clock_turn_s, epoch_unit, ticks_of
+from graformer_deploy.formats.timeline import frame_rate, numbers_and_names, read_names
 
 _DEFAULT_FPS = 30.0
+_LONGEST_STEP_S = 10.0  # which ends every track. A stray, huge one would drown all the later steps in rounding
 
 
 class Clock:
@@ -20,33 +21,32 @@ class Clock:
         self._fps = fps
         self._number = -1
         self._ticks = math.nan
-        self._least_step = math.inf  # in ticks, which tells their unit where the lines do not
+        self._turns_s = 0.0  # how far a time of day has gone round
 
-    def advance(self, labels: Labels) -> Frames:
-        """The next frame, from what its line says about it."""
-        frame, _ = timeline(labels, 1)
-        numbered = "frame" in labels or ("name" in labels and frame.number[0] > self._number)
-        number = int(frame.number[0]) if numbered else self._number + 1
-        ticks = math.nan if frame.time_s is None or self._fps else float(frame.time_s[0])
-        step = ticks - self._ticks
-        if step > 0:
-            self._least_step = min(self._least_step, step)
-        rate = self._rate(ticks) if _lacks_unit(labels) else 1.0
-        frames_passed = max(number - self._number, 1)
-        self.elapsed_s += (
-            step / rate if step / rate > 1e-6 else frames_passed / (self._fps or frame.fps or _DEFAULT_FPS)
-        )
-        self._number, self._ticks = number, ticks
-        time_s = np.array([ticks / rate]) if math.isfinite(ticks / rate) else None
-        return replace(frame, number=np.array([number]), time_s=time_s)
+    def advance(self, labels: Labels, time_unit: str | None) -> dict[str, Any]:
+        """What the output says of the next frame, from the labels of its line."""
+        numbers, names = numbers_and_names(labels)
+        if numbers is not None and len(set(numbers.tolist())) > 1:
+            raise InputError("it holds several frames; expected one on each line")
+        frame: dict[str, Any] = {"frame": self._number + 1 if numbers is None else int(numbers[0])}
+        if names is not None:
+            frame["frame_name"] = names[0]
+            if numbers is None:
+                frame["frame"] = max(int(read_names(names[:1]).number[0]), frame["frame"])
 
-    def _rate(self, ticks: float) -> float:
-        """Ticks a second. NaN until the second frame, unless the time is 0 in every unit."""
-        if self._least_step < math.inf:
-            return ticks_per_second(self._least_step)
-        return 1.0 if ticks == 0 else math.nan
-
-
-def _lacks_unit(labels: Labels) -> bool:
-    ticks = as_numbers(labels["time"]) if [role for role in labels if role.startswith("time")] == ["time"] else None
-    return ticks is not None and epoch_ticks_per_second(float(ticks[0])) is None
+        all_ticks, stated_unit = ticks_of(labels)
+        ticks = math.nan if all_ticks is None or self._fps else float(all_ticks[0]) + self._turns_s
+        if ticks < self._ticks and stated_unit == "s":
+            turn_s = float(clock_turn_s(np.array(ticks - self._ticks)))
+            self._turns_s, ticks = self._turns_s + turn_s, ticks + turn_s
+        # Until a second line shows the unit, only a time of 0 is known.
+        unit = time_unit or stated_unit or epoch_unit(ticks) or ("s" if ticks == 0 else "none")
+        rate = TICKS_PER_SECOND.get(unit, math.nan)
+        if math.isfinite(ticks / rate):
+            frame["time_s"] = ticks / rate
+        step_s = (ticks - self._ticks) / rate
+        if not step_s > 1e-6:
+            step_s = max(frame["frame"] - self._number, 1) / (self._fps or frame_rate(labels) or _DEFAULT_FPS)
+        self.elapsed_s += min(step_s, _LONGEST_STEP_S)
+        self._number, self._ticks = frame["frame"], ticks
+        return frame

@@ -1,20 +1,21 @@
 """Lifting all the people in a file."""
 
+from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from graformer_deploy.errors import InputError
+from graformer_deploy.errors import naming
+from graformer_deploy.formats.convert import cut
 from graformer_deploy.formats.hints import Hints
 from graformer_deploy.formats.lifted import Lifted
-from graformer_deploy.formats.point_order import in_layout
-from graformer_deploy.formats.readers import read_raw, reading
-from graformer_deploy.formats.reading import Reading
-from graformer_deploy.formats.resolve import in_pixels
+from graformer_deploy.formats.point_order import named_places
+from graformer_deploy.formats.pose_files import Reading, read_points, telling_unread, unread_note
+from graformer_deploy.formats.readers.labels import TIME_ROLES
+from graformer_deploy.formats.schema import GUESS, Schema
 from graformer_deploy.lifter import Lifter
-from graformer_deploy.lifting.checks import advice_on_scores, check_axes, check_image_size, check_lifted
-from graformer_deploy.lifting.interpret import choose_layout, with_seen_sides
+from graformer_deploy.lifting.checks import advice_on_scores, check_lifted
 from graformer_deploy.motion.options import MotionOptions
 from graformer_deploy.motion.tracks import link_people
 from graformer_deploy.pose.frontend import present_points
@@ -23,8 +24,9 @@ from graformer_deploy.pose.geometry import MAX_MISFIT
 
 class LiftedFile(NamedTuple):
     lifted: Lifted
-    reading: Reading
-    layout: str  # the file's own
+    schema: Schema
+    unread: list[str]
+    notes: list[str]
     too_few_joints: int
     unfit: int
 
@@ -41,36 +43,47 @@ def lift_file(
         options: What to make of the poses; by default, nothing more.
         max_misfit: As in `Lifter.lift`.
     """
-    options, skeleton = options or MotionOptions(), lifter.frontend.skeleton
-    with reading(path):
-        settled, layout = read_settled(path, lifter, hints)
-        if max_misfit <= MAX_MISFIT:
-            check_image_size(settled, lifter, hints.min_score)
-    people = settled.people
-    track = link_people(people, present_points(settled.points, people.scores, hints.min_score))
-    lifts = lifter.lift_people(people, hints.min_score, max_misfit)
-    with reading(path):
-        check_lifted(settled, lifts, lifter.frontend, hints.min_score)
-    roots = None if people.camera is None else lifts.roots
-    lifted = Lifted(people, track, skeleton, lifts.poses, roots, lifts.seen).refined(options)
-    too_few = np.isnan(lifts.misfit)
-    if too_few.mean() > 0.25 and (advice := advice_on_scores(settled, lifter.frontend, hints.min_score, 0.9)):
-        settled = settled.with_note(f"Many people have too few joints: {advice}.")
-    lost = ~lifted.valid  # smoothing bridges short gaps
-    return LiftedFile(lifted, settled, layout, int((lost & too_few).sum()), int((lost & ~too_few).sum()))
-
-
-def read_settled(path: Path, lifter: Lifter, hints: Hints) -> tuple[Reading, str]:
-    """A file's people in pixels, in one of the model's layouts and sorted by frame; and the file's own layout."""
-    skeleton = lifter.frontend.skeleton
-    settled = in_pixels(read_raw(path, skeleton.is_hand), hints)
-    layout = choose_layout(settled, lifter, hints)
-    settled = in_layout(settled, layout, skeleton, hints.min_score)
-    check_axes(settled, lifter.frontend, hints.min_score)
-    settled = with_seen_sides(settled, lifter, hints)
-    if not len(settled):
-        raise InputError(f"it holds no {hints.side} hand; leave out --side")
-    _, frame_index = settled.people.timeline
+    reading = read_points(path, lifter.frontend.skeleton, hints, lifter.lift_people)
+    people, schema, unread, remarks = reading.people, reading.schema, reading.unread, list(notes(reading))
+    del reading  # and with it the file's own numbers
+    _, frame_index = people.timeline
     if (np.diff(frame_index) < 0).any():
-        settled = settled[np.argsort(frame_index, kind="stable")]
-    return settled, layout
+        people = people[np.argsort(frame_index, kind="stable")]
+    assert people.keypoints_px is not None
+    track = link_people(people, present_points(people.keypoints_px, people.scores, hints.min_score))
+    with naming(path), telling_unread(unread):
+        lifts = lifter.lift_people(people, hints.min_score, max_misfit)
+        check_lifted(people, lifts, lifter.frontend, schema)
+    roots = None if people.camera is None else lifts.roots
+    lifted = Lifted(people, track, schema.skeleton, lifts.poses, roots, lifts.seen).refined(options or MotionOptions())
+    too_few = np.isnan(lifts.misfit)
+    if too_few.mean() > 0.25 and (advice := advice_on_scores(people, lifter.frontend, schema, 0.9)):
+        remarks.append(f"Many people have too few joints: {advice}.")
+    lost = ~lifted.valid  # smoothing bridges short gaps
+    return LiftedFile(lifted, schema, unread, remarks, int((lost & too_few).sum()), int((lost & ~too_few).sum()))
+
+
+def notes(reading: Reading) -> Iterator[str]:
+    """What the user should know about how a file was understood, besides its schema."""
+    people, schema, rows = reading
+    frames, frame_index = people.timeline
+    if frames.time_s is None and frames.fps is None:
+        if set(TIME_ROLES) & set(rows.labels):
+            yield "Its times are not used: they must be in a known unit, and rise from frame to frame."
+        if "fps" in rows.labels:
+            yield "Its frame rate is not used, because it varies; give one with --fps."
+    if schema.sources.get("side_labels") == GUESS and schema.side_labels == "swapped":
+        yield "Its hands appear as the opposite of their labels; `side` is as they appear."
+    if schema.sources.get("mirrored") == GUESS:
+        yield "Its z shows that x was mirrored after detection, which is undone; --no-mirrored leaves it."
+    is_supplied = schema.layout == "hand21" and "side" not in rows.labels and schema.side in ("left", "right")
+    if is_supplied and len(np.unique(frame_index)) < len(people):
+        yield "Some frames have several hands, all taken for the same side; --side left,right gives each its own."
+    count = cut(rows, schema).values.shape[1]
+    names = set(named_places(rows.point_names, count, str(schema.layout), schema.skeleton))
+    if "left_heel" in names and schema.skeleton.extends_body and "left_heel" not in schema.skeleton.joint_names:
+        yield "The file has heels and toes, which this model leaves out; --model body-feet lifts them."
+    if reading.unread:
+        yield unread_note(reading.unread)
+    if people.camera is None:
+        yield "With no --image-size, each pose is as seen from a camera that points straight at that person."

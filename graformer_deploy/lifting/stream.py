@@ -1,156 +1,183 @@
 """Lifting a live stream: each line of JSON is a frame, and is answered at once. Memory does not grow."""
 
-from collections.abc import Iterator
-from dataclasses import replace
-from typing import BinaryIO
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from io import BufferedIOBase
+from itertools import islice
+from typing import Any, BinaryIO
 
-import msgspec
 import numpy as np
+import orjson
 
 from graformer_deploy.errors import InputError
+from graformer_deploy.formats.convert import Detections, cut, detections, with_sides
 from graformer_deploy.formats.hints import Hints
-from graformer_deploy.formats.lifted import Lifted
-from graformer_deploy.formats.point_order import in_layout
-from graformer_deploy.formats.readers import reading
+from graformer_deploy.formats.readers.labels import as_text, as_tracks, folded, id_labels
 from graformer_deploy.formats.readers.trees import NobodyError, read_tree
 from graformer_deploy.formats.readers.trees.facts import outermost_labels
 from graformer_deploy.formats.readers.trees.parse import parse_json
-from graformer_deploy.formats.reading import Reading
-from graformer_deploy.formats.resolve import in_pixels
-from graformer_deploy.formats.writers.json import frame_lines
+from graformer_deploy.formats.schema import Schema
+from graformer_deploy.formats.writers.columns import METRE_DECIMALS
 from graformer_deploy.lifter import Lifter
-from graformer_deploy.lifting.checks import check_axes, check_lifted
 from graformer_deploy.lifting.clock import Clock
-from graformer_deploy.lifting.interpret import choose_layout, with_seen_sides
+from graformer_deploy.lifting.stream_schema import RefusedError, StreamSchema, as_people, form_of
 from graformer_deploy.motion.options import MotionOptions
-from graformer_deploy.motion.smoothing import Smoother
-from graformer_deploy.motion.tracks import Tracker
-from graformer_deploy.pose.frames import Frames
-from graformer_deploy.pose.frontend import Lifts
+from graformer_deploy.pipeline import Pipeline
+from graformer_deploy.pose.camera import Camera
 from graformer_deploy.pose.geometry import MAX_MISFIT
-from graformer_deploy.pose.people import People
 
 MAX_LINE_BYTES = 2**24
 _LONGEST_EMPTY_FRAME = 300  # bytes; a longer line holds something, though nothing that we read
-_MAX_NAMES = 10_000  # ids that are text; past this, the one longest unseen is forgotten
+_MAX_FORMS = 16
+_MAX_IDS = 10_000  # past this, the one longest unseen is forgotten
 
 
 class Stream:
-    """Reads, tracks, lifts and smooths one frame after another.
+    """Reads one frame after another into a `Pipeline`.
 
     Args:
         lifter: The model.
         hints: What the user says about the lines.
         options: Only `smooth` and `height_m` apply; the rest need a whole clip.
         max_misfit: As in `Lifter.lift`.
+        announce: Is told each schema when it first serves.
     """
 
-    def __init__(self, lifter: Lifter, hints: Hints, options: MotionOptions, max_misfit: float = MAX_MISFIT) -> None:
-        self._lifter = lifter
-        self._skeleton = lifter.frontend.skeleton
-        self._hints = hints
-        self._options = options
-        self._max_misfit = max_misfit
-        self._layouts: dict[int, str] = {}  # by number of points, as the first person who was lifted settled it
-        self._why_nobody: InputError | None = None
-        self._ids_by_name: dict[str, int] = {}
-        self._next_named_id = 0
-        self._start_video(())
+    def __init__(
+        self,
+        lifter: Lifter,
+        hints: Hints,
+        options: MotionOptions,
+        max_misfit: float = MAX_MISFIT,
+        announce: Callable[[Schema], object] = lambda schema: None,
+    ) -> None:
+        self._lifter, self._hints, self._options, self._max_misfit = lifter, hints, options, max_misfit
+        self._announce = announce
+        self._schemas: dict[Hashable, StreamSchema] = {}
+        self._schema: Schema | None = None  # the latest line's
+        self._why_unread: InputError | None = None
+        self._start_video(None)
 
-    def run(self, source: BinaryIO, sink: BinaryIO) -> None:
+    def run(self, source: BufferedIOBase, sink: BinaryIO) -> None:
         """Answer every line. A bad one gets `{"line": .., "error": ..}`, and makes the stream fail once it ends."""
-        bad_lines, first_error = 0, None
-        for number, line in enumerate(_lines(source), 1):
+        bad_lines, first_error = 0, ""
+        for number, (line, waiting) in enumerate(_lines(source), 1):
             try:
-                with reading(f"line {number}"):
-                    answer = self.answer(line) if line.strip() else b""
+                answer = self.answer(line, waiting) if line.strip() else b""
+            except RefusedError:
+                raise
             except InputError as error:
-                bad_lines += 1
-                first_error = first_error or error
-                answer = msgspec.json.encode({"line": number, "error": str(error)}) + b"\n"
+                message = f"line {number}: {error}".encode(errors="backslashreplace").decode()
+                bad_lines, first_error = bad_lines + 1, first_error or message
+                answer = orjson.dumps({"line": number, "error": message}, option=orjson.OPT_APPEND_NEWLINE)
             sink.write(answer)
             sink.flush()
-        if first_error is not None:
+        if bad_lines:
             raise InputError(f"{bad_lines:,} of the lines could not be lifted; the first is {first_error}")
-        if self._why_nobody is not None:
-            raise InputError(f"nobody in the stream was lifted; in the last frame with people, {self._why_nobody}")
+        causes = [each.why_nobody for each in self._schemas.values()] or [self._why_unread]
+        if all(causes):
+            raise InputError(f"next to nobody in the stream was lifted; in its last frames with people, {causes[-1]}")
 
-    def answer(self, line: bytes) -> bytes:
-        """One frame's line of output."""
+    @np.errstate(all="ignore")  # a line may hold infinity, which is a missing point
+    def answer(self, line: bytes, waiting: Iterable[bytes] = ()) -> bytes:
+        """One frame's line of output. `waiting` are the later lines that have already arrived."""
         if len(line) > MAX_LINE_BYTES:
             raise InputError(f"it is longer than {MAX_LINE_BYTES:,} bytes; expected one frame on each line")
         tree = parse_json(line, "it")
         try:
-            people, lifts = self._lift(read_tree(tree, self._skeleton.is_hand, one_frame=True))
+            rows = as_people(read_tree(tree, self._lifter.frontend.skeleton.is_hand))
         except NobodyError as error:
-            people, lifts = People("", np.empty((0, 1, 2))), Lifts.empty(0, self._skeleton.joints)
-            if not self._layouts and self._why_nobody is None and len(line) > _LONGEST_EMPTY_FRAME:
-                self._why_nobody = error
-        frames = self._advance(outermost_labels(tree))
-        people = self._with_lasting_ids(replace(people, frames=frames, frame_index=np.zeros(len(people), np.int64)))
-        assert people.keypoints_px is not None
-        track = self._tracker.update(people.keypoints_px, people.scores, people.track, self._hints.min_score)
-        poses, roots = lifts.poses, None if people.camera is None else lifts.roots
-        if self._smoother is not None and len(people):
-            keys = track.tolist() if people.side is None else zip(track.tolist(), people.side.tolist(), strict=True)
-            poses, steady_roots = self._smoother.update_with_roots(poses, roots, keys, self._clock.elapsed_s)
-            roots = None if roots is None else steady_roots
-        return frame_lines(Lifted(people, track, self._skeleton, poses, roots, lifts.seen))
+            self._why_unread = error if len(line) > _LONGEST_EMPTY_FRAME else self._why_unread
+            frame = self._next_frame(outermost_labels(tree))
+            if self._pipeline is not None:
+                self._pipeline.update([], self._clock.elapsed_s)
+            return _printed(frame, [])
 
-    def _start_video(self, names: tuple[str, ...]) -> None:
-        self._video_names = names
-        self._clock = Clock(self._hints.fps)
-        self._tracker = Tracker()
-        options = self._options
-        self._smoother = Smoother(height_m=options.height_m, skeleton=self._skeleton) if options.smooth else None
+        if (form := form_of(rows)) not in self._schemas:
+            _remember(self._schemas, form, StreamSchema(self._lifter, self._hints, self._max_misfit), _MAX_FORMS)
+        schema, camera = self._schemas[form].for_line(tree, rows, waiting), self._schemas[form].camera
+        if schema is not self._schema:
+            self._announce(schema)
+            self._schema = schema
+        rows, lift = cut(rows, schema), self._lifter.lift_people
+        found = with_sides(detections(rows, schema, camera), rows, schema, camera, lift, np.zeros(len(rows), int))
+        ids = id_labels(rows.labels) if schema.ids != "ignore" else None
+        frame = self._next_frame(rows.labels)
+        return _printed(frame, self._people(found, camera, None if ids is None else ids[found.row]))
 
-    def _advance(self, labels: dict[str, np.ndarray]) -> Frames:
-        names = (str(labels["video"][0]),) if "video" in labels else ()
-        if names != self._video_names:
-            self._start_video(names)
-        return self._clock.advance(labels)
+    def _start_video(self, name: str | None) -> None:
+        self._video, self._clock = name, Clock(self._hints.fps)
+        self._pipeline: Pipeline | None = None
+        self._pipeline_takes: tuple[str | None, Camera | None] = (None, None)
+        self._tracks_by_id: dict[int | str, int] = {}  # where an id is text, or is a number that we had given out
+        self._own_tracks: dict[int, None] = {}  # which no id in the input named
+        self._next_track = 0
 
-    def _lift(self, raw: Reading) -> tuple[People, Lifts]:
-        if len(raw.people.timeline[0]) > 1:
-            raise InputError("it holds several frames; expected one on each line")
-        lifter, hints, count = self._lifter, self._hints, raw.points.shape[1]
-        starting = not self._layouts
-        settled = in_pixels(raw, hints, check_size=starting)
-        known = self._layouts.get(count) if raw.point_names is None else None
-        layout = known or choose_layout(settled, lifter, hints)
-        settled = in_layout(settled, layout, self._skeleton, hints.min_score)
-        if starting:  # later on, someone who is sideways has only lain down
-            check_axes(settled, lifter.frontend, hints.min_score)
-        settled = with_seen_sides(settled, lifter, hints)
-        lifts = lifter.lift_people(settled.people, hints.min_score, self._max_misfit)
-        if lifts.valid.any():
-            self._layouts[count], self._why_nobody = layout, None
-        elif starting and len(settled):
-            try:
-                check_lifted(settled, lifts, lifter.frontend, hints.min_score)
-            except InputError as error:
-                self._why_nobody = error
-        return settled.people, lifts
+    def _next_frame(self, labels: dict[str, np.ndarray]) -> dict[str, Any]:
+        video = as_text(labels["video"])[0] if "video" in labels else None
+        if video != self._video:
+            self._start_video(video)
+        frame = self._clock.advance(labels, (self._schema or self._hints).time_unit)
+        return frame if video is None else {"video": video} | frame
 
-    def _with_lasting_ids(self, people: People) -> People:
-        """A reader numbers the ids that are text anew for each line."""
-        if not people.track_names or people.track is None:
-            return people
-        lasting = {}
-        for number, name in people.track_names.items():
-            if name not in self._ids_by_name:
-                self._ids_by_name[name] = self._next_named_id
-                self._next_named_id += 1
-            lasting[number] = self._ids_by_name[name] = self._ids_by_name.pop(name)  # now the most recent
-        while len(self._ids_by_name) > _MAX_NAMES:
-            del self._ids_by_name[next(iter(self._ids_by_name))]
-        track = np.array([lasting.get(number, -1) for number in people.track.tolist()])
-        return replace(people, track=track, track_names={lasting[n]: name for n, name in people.track_names.items()})
+    def _people(self, found: Detections, camera: Camera | None, ids: np.ndarray | None) -> list[dict[str, Any]]:
+        """As the JSON writer has them."""
+        if self._pipeline is None or self._pipeline_takes != (found.layout, camera):
+            limits: dict[str, Any] = {"min_score": self._hints.min_score, "max_misfit": self._max_misfit}
+            smooth, height_m = self._options.smooth, self._options.height_m if self._options.smooth else None
+            self._pipeline = Pipeline(self._lifter, str(found.layout), camera, smooth, height_m, **limits)
+        self._pipeline_takes = found.layout, camera
+        points = found.xy if found.scores is None else np.concatenate([found.xy, found.scores[..., None]], axis=2)
+        given, names = (None, []) if ids is None else self._tracks_for(ids)
+        tracked = self._pipeline.update(points, self._clock.elapsed_s, given, found.side)
+        tracks = tracked.tracks.tolist()
+        for row, track in enumerate(tracks):
+            if track >= self._next_track and (given is None or given[row] != track):
+                _remember(self._own_tracks, track, None)
+        self._next_track = max([self._next_track - 1, *tracks]) + 1
+
+        columns = {"track": tracks, "track_name": names if any(names) else None}
+        columns |= {"side": None if found.side is None else found.side.tolist(), "valid": tracked.valid.tolist()}
+        if camera is not None and camera.focal_px is not None:
+            columns["root_m"] = tracked.roots.round(METRE_DECIMALS)
+        columns |= {"positions_m": tracked.poses.round(METRE_DECIMALS), "seen": tracked.seen}
+        return [
+            {name: values[row] for name, values in columns.items() if values is not None} for row in range(len(tracks))
+        ]
+
+    def _tracks_for(self, ids: np.ndarray) -> tuple[list[int], list[str]]:
+        """The track for each id, or -1, and its name if the track is not the id itself. No two people share a track."""
+        numbers, spellings = as_tracks(ids)
+        tracks, names = numbers.tolist(), [""] * len(ids)
+        if not spellings:
+            self._next_track = max([self._next_track - 1, *tracks]) + 1
+        for row, number in enumerate(tracks):
+            if number in spellings or (not spellings and number in self._own_tracks):
+                names[row] = spellings.get(number, str(number))
+                if (track := self._tracks_by_id.pop(folded(names[row]), None)) is None:
+                    track, self._next_track = self._next_track, self._next_track + 1
+                    _remember(self._own_tracks, track, None)
+                _remember(self._tracks_by_id, folded(names[row]), track)
+                tracks[row] = track
+        return tracks, names
 
 
-def _lines(source: BinaryIO) -> Iterator[bytes]:
-    """Of a line that is too long, only the beginning is kept."""
-    while line := source.readline(MAX_LINE_BYTES + 1):
-        yield line
-        while len(line) > MAX_LINE_BYTES and not line.endswith(b"\n"):
-            line = source.readline(MAX_LINE_BYTES + 1)
+def _remember(memory: dict, key: Hashable, value: object, limit: int = _MAX_IDS) -> None:
+    memory[key] = value
+    if len(memory) > limit:
+        del memory[next(iter(memory))]
+
+
+def _printed(frame: dict[str, Any], people: list[dict[str, Any]]) -> bytes:
+    return orjson.dumps(frame | {"people": people}, option=orjson.OPT_SERIALIZE_NUMPY | orjson.OPT_APPEND_NEWLINE)
+
+
+def _lines(source: BufferedIOBase) -> Iterator[tuple[bytes, Iterable[bytes]]]:
+    """Each line, and the later ones that have arrived with it. Of a line that is too long, only the start is kept."""
+    unfinished = bytearray()
+    while chunk := source.read1(2**20):
+        first, *lines = chunk.split(b"\n")
+        unfinished += first if len(unfinished) <= MAX_LINE_BYTES else b""
+        if lines:
+            lines, unfinished = [bytes(unfinished), *lines[:-1]], bytearray(lines[-1])
+            yield from ((line, islice(lines, place + 1, None)) for place, line in enumerate(lines))
+    yield bytes(unfinished), ()

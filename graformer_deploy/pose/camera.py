@@ -89,10 +89,13 @@ class Camera:
         return cls(size, focal_px, centre_px, distortion, world_to_camera)
 
     @classmethod
-    def load(cls, path: str | Path) -> "Camera":
-        """Read a calibration file: OpenCV's YAML or JSON, ROS's camera_info, or an npz of OpenCV's arrays."""
+    def load(cls, path: str | Path, name: str | None = None) -> "Camera":
+        """Read a calibration from OpenCV, ROS, Kalibr, Pose2Sim, Anipose, RealSense or Open3D, or an npz.
+
+        `name` picks one of several cameras, by its section or its own name.
+        """
         try:
-            return cls.from_opencv(*read_calibration(Path(path)))
+            return cls.from_opencv(*read_calibration(Path(path), name))
         except InputError as error:
             raise InputError(f"{path}: {error}") from None
 

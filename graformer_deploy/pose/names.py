@@ -55,12 +55,13 @@ def places_by_name(names: Sequence[str]) -> dict[str, int]:
     return {name: places[other] for name, other in _STAND_INS.items() if other in places} | places
 
 
-def layout_of_names(names: Sequence[str], hands: bool) -> tuple[str, list[int | None]] | None:
+def layout_of_names(names: Sequence[str], hands: bool, feet: bool = False) -> tuple[str, list[int | None]] | None:
     """A layout that these points can be put in, with the source of each of its points; None if there is none.
 
     Args:
         names: The points' names, in any usual spelling.
         hands: Whether hands are wanted, where the names are of a body and its hands.
+        feet: Whether the layout is to have heels and toes.
     """
     places = places_by_name(names)
 
@@ -71,13 +72,19 @@ def layout_of_names(names: Sequence[str], hands: bool) -> tuple[str, list[int | 
         wrists = {f"{side}_hand_wrist": places.get(f"{side}_wrist") for side in ("left", "right")}
         places = {name: place for name, place in wrists.items() if place is not None} | places
         return as_layout("wholebody133")
+    for side in ("left", "right"):
+        for toe in (
+            places[f"{side}_{name}"] for name in ("foot_index", "toe", "big_toe") if f"{side}_{name}" in places
+        ):
+            places[f"{side}_toe"] = places[f"{side}_big_toe"] = toe
     for layout in ("hand21", "h36m17", "body16"):
         if set(LAYOUTS[layout]) <= set(places):
-            return as_layout(layout)
+            return as_layout("body20" if feet and layout != "hand21" else layout)
     head = next((name for name in ("head", "forehead", "head_top") if name in places), None)
     if head and not _FACE & set(places):
         places["nose"] = places[head]
     has_every_limb = set(LAYOUTS["coco17"]) - _FACE <= set(places)
     # With only part of a body, an unknown left or right point might be one of the rest.
     doubtful = any(canonical(name).startswith(("left_", "right_")) and not is_known(name) for name in names)
-    return as_layout("coco17") if set(places) >= _SHOULDERS and (has_every_limb or not doubtful) else None
+    is_body = set(places) >= _SHOULDERS and (has_every_limb or not doubtful)
+    return as_layout("halpe26" if feet else "coco17") if is_body else None

@@ -1,6 +1,5 @@
-"""Reading a file of 2D points. Its content tells which reader it needs: arrays, a tree such as JSON, or a table."""
+"""Parsing a file of 2D points into `Rows`. Its content tells which reader it needs: arrays, a tree or a table."""
 
-import csv
 import gc
 import json
 import re
@@ -12,17 +11,16 @@ from typing import Any
 
 import numpy as np
 
-from graformer_deploy.errors import InputError, first_line
+from graformer_deploy.errors import InputError
 from graformer_deploy.formats.arrays import NPY_MAGIC, check_rows, check_size, read_arrays
 from graformer_deploy.formats.readers.foreign import refuse_foreign
 from graformer_deploy.formats.readers.numpy_arrays import points_key, read_named_arrays
+from graformer_deploy.formats.readers.rows import MAX_POSES, Rows
 from graformer_deploy.formats.readers.tables import read_table
 from graformer_deploy.formats.readers.trees import read_tree
 from graformer_deploy.formats.readers.trees.parse import parse_json
 from graformer_deploy.formats.readers.trees.tabular import columns_as_records, records_as_csv
 from graformer_deploy.formats.readers.ultralytics_txt import is_label_line, read_labels
-from graformer_deploy.formats.readers.video_sets import read_video_set
-from graformer_deploy.formats.reading import MAX_POSES, Reading
 from graformer_deploy.formats.unpickle import unpickle
 from graformer_deploy.system.files import printable
 
@@ -31,23 +29,15 @@ _NPZ = re.compile(rb"PK\x03\x04.{26}[^\x00]{1,300}?\.npy|PK\x05", re.DOTALL)
 _JSON = re.compile(r'\A(\{|\[\s*([][{"\d-]|null|NaN))|\A.{0,200}\{\s*"\w', re.DOTALL)
 
 
-@contextmanager
-def reading(path: Path | str) -> Iterator[None]:
-    """Whatever is wrong with a file's content leaves as one error that names the file."""
-    try:
-        with np.errstate(all="ignore"):  # a file may hold infinity, which is a missing point
-            yield
-    except InputError as error:
-        raise type(error)(str(error) if _names(str(error), path) else f"{path}: {error}") from None
-    except KeyError as error:
-        raise InputError(f"{path}: a record has no {error}") from None
-    except (TypeError, ValueError, IndexError, AttributeError, OverflowError, RecursionError, csv.Error) as error:
-        raise InputError(f"{path} is not laid out as its format should be: {first_line(error)}") from None
+def parse(path: Path, hands: bool = False) -> Rows:
+    """A file's own numbers, in its own order and units.
 
-
-def _names(message: str, path: Path | str) -> bool:
-    """Whether an error already says what it is about. A parser's own "line 1" is not a stream's."""
-    return str(path) in message if isinstance(path, Path) else message.startswith(path)
+    Args:
+        path: A file, or a folder that holds a JSON, txt or npy file for each frame.
+        hands: Whether to choose hands over the body, where the file holds both.
+    """
+    with _collector_paused():
+        return _read_folder(path, hands) if path.is_dir() else _read_file(path, hands)
 
 
 def is_numpy(path: Path) -> bool:
@@ -55,22 +45,10 @@ def is_numpy(path: Path) -> bool:
     return start.startswith(NPY_MAGIC) or _NPZ.match(start) is not None
 
 
-def read_raw(path: Path, hands: bool = False) -> Reading:
-    """A file's own points, in its own order and units.
-
-    Args:
-        path: A file, or a folder that holds a JSON, txt or npy file for each frame.
-        hands: Whether to choose hands over the body, where the file holds both.
-    """
-    with reading(path), _collector_paused():
-        result = _read_folder(path, hands) if path.is_dir() else _read_file(path, hands)
-        return result.with_people(name=printable(path.name))
-
-
-def read_numpy(arrays: dict[str, np.ndarray], hands: bool) -> Reading:
+def read_numpy(arrays: dict[str, np.ndarray], hands: bool) -> Rows:
     """The arrays of an npy or npz file, which may hold pickled lists and dicts."""
     if (key := points_key(arrays)) is not None:
-        return read_named_arrays(arrays, key, hands)
+        return read_named_arrays(arrays, key)
     content = {
         name: array.tolist() if array.dtype.hasobject or not array.ndim else array for name, array in arrays.items()
     }
@@ -84,7 +62,7 @@ def _beginning(path: Path) -> bytes:
         return file.read(2**16)
 
 
-def _read_file(path: Path, hands: bool) -> Reading:
+def _read_file(path: Path, hands: bool) -> Rows:
     if is_numpy(path):
         return read_numpy(read_arrays(path, MAX_POSES), hands)
     check_size(path, path.stat().st_size)
@@ -95,7 +73,10 @@ def _read_file(path: Path, hands: bool) -> Reading:
     if not text:
         raise InputError("it is empty")
     if _JSON.match(text):
-        return _read_json(path, hands)
+        content = path.read_bytes()
+        if len(content) > 64 * MAX_POSES:  # a shorter file cannot hold too many
+            check_rows("it", content.count(b'"keypoints"'), MAX_POSES)
+        return _read_tree_or_records(parse_json(content, path.name), hands)
     refuse_foreign(start)
     if is_label_line(text.splitlines()[0]):
         return read_labels([path])
@@ -103,31 +84,22 @@ def _read_file(path: Path, hands: bool) -> Reading:
         return read_table(file, hands)
 
 
-def _read_json(path: Path, hands: bool) -> Reading:
-    content = path.read_bytes()
-    if len(content) > 64 * MAX_POSES:  # a shorter file cannot hold too many
-        check_rows("it", content.count(b'"keypoints"'), MAX_POSES)
-    return _read_tree_or_records(parse_json(content, path.name), hands)
-
-
-def _read_tree_or_records(tree: Any, hands: bool) -> Reading:
+def _read_tree_or_records(tree: Any, hands: bool) -> Rows:
     tree = columns_as_records(tree)
     table = records_as_csv(tree)
     return read_tree(tree, hands) if table is None else read_table(table, hands)
 
 
-def _read_objects(content: Any, hands: bool, format_name: str) -> Reading:
+def _read_objects(content: Any, hands: bool, format_name: str) -> Rows:
     """What a pickle held."""
-    if (videos := read_video_set(content)) is not None:
-        return videos
     arrays = content if isinstance(content, dict) else {"arr_0": content}
-    if all(isinstance(name, str) for name in arrays) and (key := points_key(arrays)) is not None:
-        plain = {name: np.asarray(value) for name, value in arrays.items() if not isinstance(value, dict)}
-        return replace(read_named_arrays(plain, key, hands), format=format_name)
+    is_plain = all(isinstance(name, str) for name in arrays) and "frame_dir" not in arrays
+    if is_plain and (key := points_key(arrays)) is not None:
+        return replace(read_named_arrays(arrays, key), format=format_name)
     return replace(_read_tree_or_records(content, hands), format=format_name)
 
 
-def _read_folder(path: Path, hands: bool) -> Reading:
+def _read_folder(path: Path, hands: bool) -> Rows:
     files = sorted(file for file in path.iterdir() if not file.name.startswith(".") and file.is_file())
     documents, labels, arrays = (
         [file for file in files if file.suffix.lower() == suffix and file.name != "classes.txt"]
@@ -140,7 +112,7 @@ def _read_folder(path: Path, hands: bool) -> Reading:
     if chosen is labels:
         return read_labels(labels)
     if chosen is arrays:
-        tree = {printable(file.name): read_arrays(file, MAX_POSES)["arr_0"] for file in arrays}
+        tree = {printable(file.name): read_arrays(file, MAX_POSES).get("arr_0") for file in arrays}
         return replace(read_tree(tree, hands), format="NumPy")
     return read_tree({printable(file.name): parse_json(file.read_bytes(), file.name) for file in documents}, hands)
 

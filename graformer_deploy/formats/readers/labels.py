@@ -11,10 +11,19 @@ from graformer_deploy.errors import InputError
 Labels = dict[str, np.ndarray]
 """By role (see `vocabulary.ROW_ROLES`), a value for each row: a number, text, or None where the row has none."""
 
-_TICKS_PER_SECOND = {"time_s": 1.0, "time_ms": 1e3, "time_us": 1e6, "time_ns": 1e9}
-_NUMERAL = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?|nan", re.IGNORECASE)
-_CLOCK = re.compile(r"(?:(\d{4})\D?(\d\d)\D?(\d\d)\D?)?(\d\d?)[-:_h]?(\d\d)[-:_m]?(\d\d)(?:[.,:_-]?(\d{1,9}))?")
+LISTS = (list, tuple, np.ndarray)
+TICKS_PER_SECOND = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9}
+TIME_ROLES = (*(f"time_{unit}" for unit in TICKS_PER_SECOND), "time")
+MOMENT_ROLES = ("frame", "name", *TIME_ROLES)
+
+_NUMERAL = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?|nan", re.IGNORECASE | re.ASCII)
+_CLOCK = re.compile(
+    r"(?:(\d{4})\D?(\d\d)\D?(\d\d)\D?)?(\d\d?)[-:_h]?(\d\d)[-:_m]?(\d\d)(?:[.,:_-]?(\d{1,9}))?(?:\s?([ap])\.?m\b)?",
+    re.IGNORECASE | re.ASCII,
+)
 _TIMECODE = re.compile(r"\d\d:\d\d:\d\d[:;]\d\d")  # its last field counts frames, at a rate that it does not state
+_HALF_DAY_S = 43_200
+_MIN_VIDEO = 10  # frames; a count that starts again sooner is rows out of order, and no new video
 _SIDES = {"left": "left", "l": "left", "right": "right", "r": "right", "": ""}
 
 
@@ -27,6 +36,20 @@ def objects(values: Any) -> np.ndarray:
     return np.fromiter(values, object, len(values))
 
 
+def single_value(value: Any) -> float | str | None:
+    """A label without its wrapping: AlphaPose's `[[3.0]]`, or MediaPipe's `[{"category_name": "Left"}]`."""
+    value = value.tolist() if isinstance(value, np.ndarray | np.generic) else value
+    for _ in range(4):
+        if isinstance(value, LISTS):
+            value = value[0] if len(value) else None
+    if isinstance(value, dict):
+        return next((text for text in value.values() if isinstance(text, str) and text.lower() in _SIDES), None)
+    if isinstance(value, bytes):
+        return value.decode(errors="backslashreplace")
+    is_number = isinstance(value, int | float | np.floating | np.integer) and abs(value) < 1e300
+    return value if is_number or isinstance(value, str) else None
+
+
 def factorise(values: np.ndarray) -> tuple[np.ndarray, list[Any]]:
     """Each value's place among the distinct values, and those, in the order in which they first appear."""
     listed = values.tolist()
@@ -34,10 +57,48 @@ def factorise(values: np.ndarray) -> tuple[np.ndarray, list[Any]]:
     return np.fromiter(map(places.__getitem__, listed), np.int64, len(listed)), list(places)
 
 
+def group_rows(*columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Rows that agree in every column, in the columns' order: each group's first row, and each row's group."""
+    order = np.lexsort(columns[::-1])
+    starts = np.zeros(len(order), bool)
+    starts[:1] = True
+    for column in columns:
+        ordered = column[order]
+        starts[1:] |= ordered[1:] != ordered[:-1]
+    group = np.empty_like(order)
+    group[order] = starts.cumsum() - 1
+    return order[starts], group
+
+
+def earlier_alike(keys: np.ndarray) -> np.ndarray:
+    """For each row, how many earlier rows have the same key."""
+    order, counts = np.argsort(keys, kind="stable"), np.empty(len(keys), np.int64)
+    counts[order] = np.arange(len(keys)) - np.searchsorted(keys[order], keys[order])
+    return counts
+
+
+def determines(keys: np.ndarray, values: np.ndarray) -> bool:
+    """Whether rows with the same key always have the same value."""
+    keys, values = factorise(keys)[0], factorise(values)[0]
+    return len(group_rows(keys, values)[0]) == keys.max() + 1
+
+
+def restarts(moments: np.ndarray) -> np.ndarray | None:
+    """Videos 1, 2, ... of files that were joined end to end, so that their frames or times start again."""
+    steps = np.diff(moments)
+    starts = steps < 0
+    if not starts.any() or np.count_nonzero(steps > 0) < _MIN_VIDEO * starts.sum():
+        return None
+    if len(np.unique(moments)) > np.count_nonzero(steps):  # no frame comes twice: they are only out of order
+        return None
+    return as_text(np.append(0, starts.cumsum()) + 1)
+
+
 def as_text(values: np.ndarray) -> np.ndarray:
     """Strings, which are empty where a row has no value."""
     codes, distinct = factorise(values)
-    return objects(["" if value is None else str(value).strip() for value in distinct])[codes]
+    texts = ("" if value is None else str(value).strip() for value in distinct)
+    return objects([text.encode(errors="backslashreplace").decode() for text in texts])[codes]
 
 
 def as_numbers(values: np.ndarray) -> np.ndarray | None:
@@ -51,85 +112,77 @@ def as_numbers(values: np.ndarray) -> np.ndarray | None:
 
 
 def as_whole_numbers(numbers: np.ndarray, what: str) -> np.ndarray:
-    wrong = ~(np.abs(numbers) < 2**63) | (numbers != np.rint(numbers))
-    if wrong.any():
-        value = numbers[wrong][0]
+    right = (np.abs(numbers) < 2**62) & (numbers == np.rint(numbers))
+    if not right.all():
+        value = numbers[~right][0]
         raise InputError(f"a row has no {what}" if np.isnan(value) else f"a {what} is {value}; expected a whole number")
     return numbers.astype(np.int64)
 
 
-def times_of(labels: Labels) -> np.ndarray | None:
-    """Each row's time in seconds. A unit that the file does not state is told from the size of the numbers."""
-    role = next((role for role in (*_TICKS_PER_SECOND, "time") if role in labels), None)
+def ticks_of(labels: Labels) -> tuple[np.ndarray | None, str | None]:
+    """Each row's time, and its unit if the file states one."""
+    role = next((role for role in TIME_ROLES if role in labels), None)
     if role is None:
-        return None
-    ticks = as_numbers(labels[role])
-    if ticks is None:
-        codes, texts = factorise(as_text(labels[role]))
-        seconds = np.array([clock_seconds(text) for text in texts])
-        odd = [
-            text for text, time in zip(texts, seconds, strict=True) if text and np.isnan(time) and not is_numeral(text)
-        ]
-        if 0 < len(odd) <= len(texts) / 2:  # such as a row of units, or of totals
-            raise InputError(f"one time is {odd[0][:40]!r}; expected numbers or clock times throughout")
-        return seconds[codes]
-    steps = np.diff(np.unique(ticks[np.isfinite(ticks)]))
-    if role == "time_s" and len(steps) and np.median(steps) >= 4:  # the plural `timestamps` reads as `timestamp_s`
-        role = "time"
-    if role != "time":
-        return ticks / _TICKS_PER_SECOND[role]
-    if (rate := epoch_ticks_per_second(float(np.nan_to_num(ticks).max()))) is not None:
-        return ticks / rate
-    if not len(steps):
-        return ticks
-    if (steps == 1).all():
-        return np.full(len(ticks), np.nan)  # a count of frames, as likely as of seconds
-    return ticks / ticks_per_second(float(np.median(steps)))
+        return None, None
+    if (ticks := as_numbers(labels[role])) is not None:
+        return ticks, role.partition("_")[2] or None
+    codes, texts = factorise(as_text(labels[role]))
+    seconds = np.array([clock_seconds(text) for text in texts])[codes]
+    return seconds + np.append(0, clock_turn_s(np.diff(seconds)).cumsum()), "s"
 
 
-def ticks_per_second(step: float) -> float:
-    """The one unit in which frames this far apart are from 4 ms to 4 s apart."""
-    return next((rate for rate in _TICKS_PER_SECOND.values() if step < 4 * rate), 1e9)
+def clock_turn_s(step_s: np.ndarray) -> np.ndarray:
+    """What a step between clock times lacks if it passed midnight, or on a 12-hour clock one o'clock."""
+    half_days = np.rint(-step_s / _HALF_DAY_S)
+    turned = np.isin(half_days, (1, 2)) & (np.abs(step_s + half_days * _HALF_DAY_S) < 3600)
+    return np.where(turned, half_days * _HALF_DAY_S, 0)
 
 
-def epoch_ticks_per_second(ticks: float) -> float | None:
+def epoch_unit(ticks: float) -> str | None:
     """The unit in which this number is a Unix time from 2001 to 2096; None if there is none."""
-    return next((rate for rate in _TICKS_PER_SECOND.values() if 1e9 <= ticks / rate < 4e9), None)
+    return next((unit for unit, rate in TICKS_PER_SECOND.items() if 1e9 <= ticks / rate < 4e9), None)
 
 
 def clock_seconds(text: str, dated: bool = False) -> float:
     """The seconds since 1970 of a date and time in the text, or since midnight of a time. NaN if it holds none."""
-    match = _CLOCK.search(text)
+    match = _CLOCK.search(re.sub(r"(?<=\d)[-+]\d\d:\d\d$", "", text))  # without its time zone
     if match is None or (dated and not match[1]) or _TIMECODE.fullmatch(text):
         return np.nan
-    year, month, day, hours, minutes, seconds, fraction = match.groups()
+    year, month, day, hours, minutes, seconds, fraction, half = match.groups()
     try:
         midnight = np.datetime64(f"{year}-{month}-{day}", "s").astype(float) if year else 0.0
     except ValueError:
         return np.nan
-    return float(midnight + 3600 * int(hours) + 60 * int(minutes) + float(f"{seconds}.{fraction or 0}"))
+    hour = int(hours) % 12 + 12 * (half in "pP") if half else int(hours)
+    return float(midnight + 3600 * hour + 60 * int(minutes) + float(f"{seconds}.{fraction or 0}"))
 
 
-def tracks_of(labels: Labels) -> tuple[np.ndarray | None, dict[int, str]]:
+def id_labels(labels: Labels) -> np.ndarray | None:
+    """What may be each row's id. A `hand` column that holds no sides counts the hands."""
+    counts_hands = "side" in labels and as_sides(labels["side"]) is None
+    return labels.get("track", labels.get("id", labels["side"] if counts_hands else None))
+
+
+def as_tracks(values: np.ndarray) -> tuple[np.ndarray, dict[int, str]]:
     """Each row's id, negative where it has none, and the names of ids that are text."""
-    values = labels.get("track")
-    if values is None and "id" in labels and len(factorise(labels["id"])[1]) < len(labels["id"]):
-        values = labels["id"]  # one that never repeats only numbers the rows
-    if values is None:
-        return None, {}
     if (numbers := as_numbers(values)) is not None:
-        return as_whole_numbers(np.nan_to_num(numbers, nan=-1), "track id"), {}
+        return as_whole_numbers(np.where(np.isnan(numbers), -1, numbers), "track id"), {}
     codes, spellings = factorise(as_text(values))
     ids_by_name, names, ids = {"": -1, "-1": -1}, dict[int, str](), []
-    for spelling in spellings:  # Ann and ANN are one person
-        ids.append(ids_by_name.setdefault(unicodedata.normalize("NFKC", spelling).casefold(), len(names)))
+    for spelling in spellings:
+        ids.append(ids_by_name.setdefault(folded(spelling), len(names)))
         if ids[-1] >= 0:
             names.setdefault(ids[-1], spelling)
     return np.array(ids)[codes], names
+
+
+def folded(name: str) -> str:
+    """Ann and ANN are one person."""
+    return unicodedata.normalize("NFKC", name).casefold()
 
 
 def as_sides(values: np.ndarray) -> np.ndarray | None:
     """`left`, `right`, or empty where a row has no value. None if the values are not sides."""
     codes, texts = factorise(as_text(values))
     words = [re.sub(r"[\W_]*hand[\W_]*", "", text.lower()) for text in texts]
-    return np.array([_SIDES[word] for word in words])[codes] if set(words) <= set(_SIDES) else None
+    return np.array([_SIDES[word] for word in words], str)[codes] if set(words) <= set(_SIDES) else None

@@ -1,9 +1,8 @@
 """What the names of columns, keys and arrays mean. All readers share these words."""
 
 import re
-from collections.abc import Iterable
 from functools import lru_cache
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from graformer_deploy.pose.names import is_known
 
@@ -17,11 +16,11 @@ _ROLES = {
     "name": "imagename imgname framename filename imagepath imgpath imagefile imageurl filepath image img file path",
     "video": "video videoname videoid vidid videofile videopath clip clipname clipid framedir sequenceid "
     "trial camera cameraid",
-    "time_s": "times timesec timesecs timeseconds timestamps timestampsec timestampseconds seconds sec",
+    "time_s": "timesec timesecs timeseconds timestampsec timestampseconds tsec seconds sec",
     "time_ms": "timems timemsec timestampms timestampmsec frametimems timemillis milliseconds tms ms",
     "time_us": "timeus timestampus",
     "time_ns": "timens timestampns",
-    "time": "time timestamp frametime datetime ts t",
+    "time": "time timestamp times timestamps frametime datetime ts t",
     "track": "track trackid trackids trackingid person personid personids individual subject subjectid playerid "
     "humanid objectid personindex personidx poseid handid handindex idx",
     "id": "id ids",
@@ -34,6 +33,7 @@ ROW_ROLES = tuple(role for role in _ROLES if role not in ("point", "part"))
 """The roles of what is said about a whole person or frame."""
 
 _SCORES = {"score", "confidence", "conf", "visibility", "visible", "vis", "likelihood", "probability", "prob"}
+_SCORES |= {"presence"}  # MediaPipe's other score, which is read only where there is no visibility
 _SHORT_SCORES = {"c", "v", "s", "p"}
 _GLUED_AXIS = re.compile(rf"(.+?)(x|y|z|{'|'.join(_SCORES)})")  # NOSEX
 _ANY_POINT = {"landmark", "keypoint", "joint", "point", "kp", "kpt", "lm"}  # `landmark_x` is only an axis
@@ -51,13 +51,13 @@ _CONTAINERS = {word + plural for word in _POINT_WORDS.split() for plural in ("",
 _CONTAINERS |= {"annotations", "detections", "predictions", "results", "instance", "data"}
 _MODIFIERS = {"left", "right", "multi", "key", "info", "list", "pred", "frame", "all"} | _PIXELS | _FRACTIONS | _FILLERS
 
-Axis = Literal["x", "y", "z", "score"]
+AXES = ("x", "y", "z", "score")
 
 
 class Coordinate(NamedTuple):
     point: str  # empty where the name is only the axis
-    axis: Axis
-    in_pixels: bool  # whether the name says so
+    axis: str
+    rank: int  # of two for the same value the higher is read: pixels before fractions, visibility before presence
 
 
 @lru_cache(4096)
@@ -67,11 +67,13 @@ def words_of(name: str) -> tuple[str, ...]:
     return tuple(re.findall(r"(?<!\d)[23]d(?![a-z])|\d+|[^\W\d_]+", spaced))
 
 
-def find_roles(names: Iterable[str], wanted: Iterable[str] = ROW_ROLES) -> dict[str, str]:
+@lru_cache(256)
+def find_roles(names: tuple[str, ...], wanted: tuple[str, ...] = ROW_ROLES) -> dict[str, str]:
     """For each wanted role that one of the names has, the best such name. No name gets two roles."""
     free: dict[str, str] = {}
     for name in names:
-        free.setdefault("".join(words_of(name)), name)
+        words = ["sec" if word == "s" else word for word in words_of(name)]  # `time_s` is not `times`
+        free.setdefault("".join(words), name)
     roles = {}
     for role in wanted:
         if spelling := next((spelling for spelling in _ROLES[role].split() if spelling in free), None):
@@ -92,26 +94,27 @@ def coordinate_of(name: str) -> Coordinate | None:
         if places := [place for place, word in enumerate(words) if word in spellings]:
             del words[places[-1]]
             point = "_".join(words)
-            return Coordinate("" if point in _ANY_POINT else point, axis, bool(_PIXELS & set(every_word)))  # type: ignore[arg-type]
+            rank = bool(_PIXELS & set(every_word)) - ("presence" in every_word)
+            return Coordinate("" if point in _ANY_POINT else point, axis, rank)
     return None
 
 
-def point_fields(names: Iterable[str]) -> dict[Axis, str]:
-    """Which of one point's keys or columns hold its x, y, z and score. Pixels are preferred to fractions."""
-    fields: dict[Axis, str] = {}
-    for name in names:
-        coordinate = coordinate_of(name)
-        if coordinate and not coordinate.point and (coordinate.in_pixels or coordinate.axis not in fields):
-            fields[coordinate.axis] = name
-    return fields
+@lru_cache(256)
+def point_fields(names: tuple[str, ...]) -> dict[str, str]:
+    """Which of one point's keys or columns hold its x, y, z and score, in that order."""
+    own = [(coordinate, name) for name in names if (coordinate := coordinate_of(name)) and not coordinate.point]
+    by_axis = {axis: [pair for pair in own if pair[0].axis == axis] for axis in AXES}
+    return {axis: max(pairs, key=lambda pair: pair[0].rank)[1] for axis, pairs in by_axis.items() if pairs}
 
 
+@lru_cache(4096)
 def is_score(name: str) -> bool:
     return is_about_a_person(name) and any(
         word.removesuffix("s") in _SCORES or word in _SCORES for word in words_of(name)
     )
 
 
+@lru_cache(4096)
 def is_about_a_person(name: str) -> bool:
     """False for the names of 3D joints, faces, boxes and so on, whose numbers may look like 2D points."""
     return _is_title(name) or not _NOT_A_PERSON & set(words_of(name))
@@ -122,12 +125,14 @@ def _is_title(name: str) -> bool:
     return len(words_of(name)) > 5 or re.search(r"\.(json|npy|jpe?g|png|mp4|avi|mov)$", name, re.IGNORECASE) is not None
 
 
+@lru_cache(4096)
 def leads_to_points(name: str) -> bool:
     """Whether this is a usual key for frames, people or their 2D points."""
     words = set(words_of(name))
     return bool(words & _CONTAINERS) and words <= _CONTAINERS | _MODIFIERS
 
 
+@lru_cache(4096)
 def side_of(name: str) -> str:
     """`left` or `right` if the name is that of one hand, such as `hand_left_keypoints_2d`; otherwise empty."""
     sides = {"left": "left", "lh": "left", "l": "left", "right": "right", "rh": "right", "r": "right"}
@@ -143,4 +148,4 @@ def parts_for_model(names: list[str], hands: bool) -> list[str]:
 
 def best_of(names: list[str]) -> str:
     """The name to read, where several lead to the same points."""
-    return min(names, key=lambda name: bool({"data", "skeleton", *_FRACTIONS} & set(words_of(name))))
+    return min(names, key=lambda name: bool({"data", "skeleton", "presence", *_FRACTIONS} & set(words_of(name))))

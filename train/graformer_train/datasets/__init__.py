@@ -6,11 +6,10 @@ from typing import Literal
 
 import numpy as np
 
-from graformer_deploy.errors import InputError
+from graformer_deploy.errors import InputError, naming, parsing
 from graformer_deploy.formats.bvh_reader import is_bvh
 from graformer_deploy.formats.hints import Hints
 from graformer_deploy.formats.pose_files import read_poses
-from graformer_deploy.formats.readers import reading
 from graformer_deploy.pose.people import People
 from graformer_deploy.pose.skeleton import HAND21, Skeleton
 from graformer_deploy.pose.synthetic.hands import generate_hands
@@ -48,7 +47,7 @@ def read_dataset(name: str, path: Path | None, split: Split, skeleton: Skeleton,
             names = "|".join(_READERS)
             raise InputError(f"{path} is a directory with no BVH files; name the data set in it with --dataset {names}")
         return read_poses(path, skeleton, hints)
-    with reading(path):
+    with naming(path), parsing("it is not laid out as its publisher lays it out", KeyError, ValueError, IndexError):
         poses = _READERS[name](path, split)
         if not np.isfinite(poses.positions_for(skeleton)).all():
             raise InputError("its 3D joints hold NaN or infinity")

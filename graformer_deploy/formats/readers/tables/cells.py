@@ -10,8 +10,8 @@ from typing import NamedTuple, TextIO
 
 import numpy as np
 
-from graformer_deploy.errors import InputError
-from graformer_deploy.formats.readers.labels import objects
+from graformer_deploy.errors import InputError, parsing
+from graformer_deploy.formats.readers.labels import TIME_ROLES, Labels, is_numeral, objects
 
 HEAD_ROWS = 40  # the header and any titles above it are among these
 _BLOCK = 4096
@@ -24,13 +24,6 @@ class Row(NamedTuple):
     cells: list[str]
 
 
-class Body(NamedTuple):
-    """The cells under a header."""
-
-    numbers: np.ndarray  # (rows, the numeric columns), NaN where a cell is empty
-    labels: dict[int, np.ndarray]  # the text of other columns
-
-
 class Table:
     def __init__(self, file: TextIO) -> None:
         self._file = file
@@ -40,7 +33,8 @@ class Table:
     def rows(self, after_line: int = 0) -> Iterator[Row]:
         self._file.seek(0)
         reader = csv.reader(self._file, delimiter=self.delimiter, skipinitialspace=True)
-        return (Row(reader.line_num, cells) for cells in reader if reader.line_num > after_line)
+        with parsing("it is not a table", csv.Error):
+            yield from (Row(reader.line_num, cells) for cells in reader if reader.line_num > after_line)
 
     def check_length(self, limit: int) -> None:
         self._file.seek(0, 2)
@@ -51,31 +45,53 @@ class Table:
         if lines > limit + HEAD_ROWS:
             raise InputError(f"it has {lines:,} rows and the limit is {limit:,}; split it")
 
-    def body(self, after_line: int, width: int, numeric: Sequence[int], text: Sequence[int], keep_blanks: bool) -> Body:
-        """
+    def body(
+        self, after_line: int, width: int, numeric: Sequence[int], roles: dict[str, int], keep_blanks: bool
+    ) -> tuple[np.ndarray, Labels]:
+        """The cells under a header: the numbers, which are NaN where a cell is empty, and the labels.
+
         Args:
             after_line: The header's last line.
             width: The number of cells in a row.
             numeric: The columns to read as numbers.
-            text: The columns to read as labels.
+            roles: The column of each label.
             keep_blanks: Whether a whole row of empty cells, between other rows, is a frame with nobody in it.
         """
-        codes: dict[int, dict[str, int]] = {column: defaultdict(itertools.count().__next__) for column in text}
+        codes: dict[int, dict[str, int]] = {
+            column: defaultdict(itertools.count().__next__) for column in roles.values()
+        }
         try:
             cells = self._clean_cells(after_line, width, numeric, codes)
         except ValueError:
-            codes = {column: defaultdict(itertools.count().__next__) for column in text}
+            codes = {column: defaultdict(itertools.count().__next__) for column in codes}
             cells = self._untidy_cells(after_line, width, numeric, codes, keep_blanks)
         if not len(cells):
             raise InputError("it holds no people")
-        if any(len(labels) > _MAX_LABELS for labels in codes.values()):
-            raise InputError(f"a column has over {_MAX_LABELS:,} different labels; split the file")
-        labels = {
-            column: objects([label.strip() for label in codes[column]])[cells[:, column].astype(np.int64)]
-            for column in text
-        }
+        labels = {}
+        for role, column in roles.items():
+            if len(codes[column]) > _MAX_LABELS:
+                raise InputError(f"a column has over {_MAX_LABELS:,} different labels; split the file")
+            distinct = [label.strip() for label in codes[column]]
+            if role == "frame" or role in TIME_ROLES:
+                self._refuse_words(distinct, role.partition("_")[0], column)
+                distinct = self._without_thousands(distinct)
+            labels[role] = objects(distinct)[cells[:, column].astype(np.int64)]
         side_by_side = list(numeric) == list(range(numeric[0], numeric[-1] + 1))  # which needs no copy
-        return Body(cells[:, numeric[0] : numeric[-1] + 1] if side_by_side else cells.take(numeric, axis=1), labels)
+        return cells[:, numeric[0] : numeric[-1] + 1] if side_by_side else cells.take(numeric, axis=1), labels
+
+    def _refuse_words(self, labels: list[str], what: str, column: int) -> None:
+        """A word among numbers or clock times is a row of units or totals, or one that separates two recordings."""
+        words = [label for label in labels if label.lower() not in _BLANKS | {"nan"} and not re.search(r"\d", label)]
+        if words and any(is_numeral(label) or ":" in label for label in labels[:HEAD_ROWS] if label not in words):
+            line = next(line for line, cells in self.rows() if words[0] in map(str.strip, cells[column : column + 1]))
+            raise InputError(f"one {what} is {words[0][:40]!r}, on line {line}; correct or remove that row")
+
+    def _without_thousands(self, labels: list[str]) -> list[str]:
+        """`1,023` as 1023, if every label suits that and the table's decimal mark is the other one."""
+        commas = sum(is_numeral(cell) and "," in cell for row in self.head for cell in row.cells)
+        marks, decimal = (r"[.'\s]", ",") if commas > 2 * len(self.head) else (r"[,'\s]", r"\.")
+        grouped = re.compile(rf"(\d{{0,3}}|[1-9]\d{{0,2}}({marks}\d{{3}})+)({decimal}\d+)?")
+        return [re.sub(marks, "", label) for label in labels] if all(map(grouped.fullmatch, labels)) else labels
 
     def _clean_cells(self, after_line: int, width: int, numeric: Sequence[int], codes: dict) -> np.ndarray:
         """NumPy's parser is ten times as fast as `_untidy_cells`, but takes only even rows of plain numbers."""

@@ -7,7 +7,7 @@ from typing import Literal
 
 from graformer_deploy.errors import InputError
 from graformer_deploy.formats.readers.labels import is_numeral
-from graformer_deploy.formats.readers.points import MIN_FLAT
+from graformer_deploy.formats.readers.rows import MIN_RUN
 from graformer_deploy.formats.readers.tables.cells import Row, Table
 from graformer_deploy.formats.readers.vocabulary import ROW_ROLES, coordinate_of, find_roles, point_fields
 from graformer_deploy.pose.names import is_known
@@ -21,11 +21,11 @@ class Header:
     names: list[str]  # one for each column; empty where it has none
     last_line: int  # the data follow it
     owners: list[str] = field(default_factory=list)  # for each column, whose it is, where a row of the header says
-    detector: str = ""  # whose own format it is
+    titles: list[str] = field(default_factory=list)  # the first cells of the header's other rows
 
     def roles(self, wanted: tuple[str, ...] = ROW_ROLES) -> dict[str, int]:
         """The column of each wanted role that the table has."""
-        return {role: self.names.index(name) for role, name in find_roles(self.names, wanted).items()}
+        return {role: self.names.index(name) for role, name in find_roles(tuple(self.names), wanted).items()}
 
     def other_names(self, used: list[int]) -> list[str]:
         read = set(used)
@@ -42,12 +42,14 @@ def find_header(table: Table) -> Header:
             return _stacked(above, row, below)
         if len({coordinate.point for coordinate in x_columns}) > 2 and not _is_data(row):
             return Header("wide", names, row.line)
-        if {"x", "y"} <= set(point_fields(names)):
+        if {"x", "y"} <= set(point_fields(tuple(names))):
             return Header("long", names, row.line)
-        if numbered_run(names):
+        if below and len(below[0].cells) == len(names) and any(map(_LIST_OF_NUMBERS.match, below[0].cells)):
+            has_header = not any(map(_LIST_OF_NUMBERS.match, names))
+            numbers = [str(column) for column in range(len(names))]
+            return Header("nested", names, row.line) if has_header else Header("nested", numbers, row.line - 1)
+        if numbered_run(names) and not any(_LIST_OF_NUMBERS.match(cell) for row in table.head for cell in row.cells):
             return Header("bare", names, row.line)
-        if any(_LIST_OF_NUMBERS.match(cell) for cell in row.cells) and above and len(above[-1].cells) == len(names):
-            return Header("nested", _names(above[-1]), above[-1].line)
         if _is_data(row) or (not above and len(names) > 1 and all(map(is_numeral, names)) and len(table.head) > 12):
             if above and sum(map(bool, above[-1].cells)) > len(names) // 2:
                 break
@@ -66,7 +68,7 @@ def numbered_run(names: list[str]) -> range | None:
     keys = [match and (match[1], int(match[2]) - column) for column, match in enumerate(matches)]
     for key, members in itertools.groupby(range(len(names)), keys.__getitem__):
         columns = list(members)
-        if key and len(columns) >= MIN_FLAT:
+        if key and len(columns) >= MIN_RUN:
             return range(columns[0], columns[-1] + 1)
     return None
 
@@ -102,7 +104,7 @@ def _stacked(above: list[Row], axes_row: Row, below: list[Row]) -> Header:
         names[:first] = [""] * first
     has_owners = len(above) > 1 and titles[-2] != "scorer" and len(above[-2].cells) >= len(axes_row.cells)
     owners = _spread(above[-2], width) if has_owners and any(map(str.strip, above[-2].cells[first:])) else []
-    return Header("wide", names, last_line, owners, "DeepLabCut" if "scorer" in titles else "")
+    return Header("wide", names, last_line, owners, titles)
 
 
 def _spread(row: Row, width: int) -> list[str]:

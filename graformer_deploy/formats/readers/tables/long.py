@@ -3,47 +3,54 @@
 import numpy as np
 
 from graformer_deploy.errors import InputError
-from graformer_deploy.formats.readers.assemble import assemble
-from graformer_deploy.formats.readers.labels import Labels, as_text, factorise, objects
-from graformer_deploy.formats.readers.points import named_values, pivot, point_places, points_per_person
+from graformer_deploy.formats.readers.labels import (
+    Labels,
+    as_numbers,
+    as_text,
+    earlier_alike,
+    factorise,
+    group_rows,
+    objects,
+    restarts,
+)
+from graformer_deploy.formats.readers.rows import Rows, pivot, point_places
 from graformer_deploy.formats.readers.tables.cells import Table
 from graformer_deploy.formats.readers.tables.header import Header
-from graformer_deploy.formats.readers.timeline import earlier_alike, group_rows
-from graformer_deploy.formats.readers.vocabulary import ROW_ROLES, Axis, parts_for_model, point_fields, side_of
-from graformer_deploy.formats.reading import MAX_POSES, Reading
+from graformer_deploy.formats.readers.vocabulary import ROW_ROLES, parts_for_model, point_fields, side_of
 from graformer_deploy.pose.names import is_known
 
 
-def read_long(table: Table, header: Header, hands: bool) -> Reading:
-    table.check_length(MAX_POSES * 33)
-    fields = point_fields(header.names)
-    axes: list[Axis] = [axis for axis in ("x", "y", "z", "score") if axis in fields]
-    numeric = [header.names.index(fields[axis]) for axis in axes]
+def read_long(table: Table, header: Header, hands: bool) -> Rows:
+    fields = point_fields(tuple(header.names))
+    numeric = [header.names.index(name) for name in fields.values()]
     roles = header.roles(("point", "part", *ROW_ROLES))
     if "point" in roles:
         roles.pop("id", None)  # beside a point's name, it is the point's number
-    body = table.body(header.last_line, len(header.names), numeric, list(roles.values()), keep_blanks=False)
-    labels, values = {role: body.labels[column] for role, column in roles.items()}, body.numbers
+    values, labels = table.body(header.last_line, len(header.names), numeric, roles, keep_blanks=False)
+    unread = header.other_names([*numeric, *roles.values()])
     if "part" in labels:
         labels, values = _for_model(labels, values, hands)
-
     point = labels.pop("point", None)
+    if point is None and not labels:
+        return Rows("long table", values, value_names=tuple(fields), unread=unread)
+    frame = as_numbers(labels["frame"]) if "frame" in labels and not {"video", "name", "track"} & set(labels) else None
+    if frame is not None and (video := restarts(frame)) is not None:
+        labels["video"] = video
+
     # A clock that is read anew for each point does not make each point a frame.
     telling = [role for role in labels if "frame" not in labels or not role.startswith(("time", "fps"))]
     _, owner = group_rows(np.zeros(len(values)), *(factorise(labels[role])[0] for role in telling))
     if point is None:
-        count = np.bincount(owner).max() if telling else points_per_person(values[:, :2])
-        point = as_text(earlier_alike(owner) % count)
+        point = as_text(earlier_alike(owner))
     if not point.any():
         raise InputError(f"its column {header.names[roles['point']]!r} is empty; expected each point's name or number")
     is_point = point != ""  # a row with no point is a frame with nobody in it
     place, names = point_places(point)
     _refuse_strays(names, np.bincount(place))
     first_rows, person = _people(owner, place, is_point)
-    table_values, names = pivot(person[is_point], len(first_rows), point[is_point], values[is_point])
+    values, names = pivot(person[is_point], len(first_rows), point[is_point], values[is_point])
     labels = {role: column[first_rows] for role, column in labels.items()}
-    unread = header.other_names([*numeric, *roles.values()])
-    return assemble("long table", named_values(table_values, axes, names), labels, unread=unread)
+    return Rows("long table", values, labels, tuple(fields), names, unread=unread)
 
 
 def _for_model(labels: Labels, values: np.ndarray, hands: bool) -> tuple[Labels, np.ndarray]:
@@ -57,7 +64,7 @@ def _for_model(labels: Labels, values: np.ndarray, hands: bool) -> tuple[Labels,
     return {role: column[wanted] for role, column in labels.items()}, values[wanted]
 
 
-def _refuse_strays(names: list[str], uses: np.ndarray) -> None:
+def _refuse_strays(names: tuple[str, ...], uses: np.ndarray) -> None:
     """A rare and unknown name among known ones is a slip, whose point would otherwise go missing."""
     if not any(map(is_known, names)):
         return

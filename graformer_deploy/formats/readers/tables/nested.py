@@ -4,21 +4,20 @@ import re
 from dataclasses import replace
 from typing import Any
 
+from graformer_deploy.formats.readers.rows import Rows
 from graformer_deploy.formats.readers.tables.cells import Table
 from graformer_deploy.formats.readers.tables.header import Header
 from graformer_deploy.formats.readers.trees import read_tree
-from graformer_deploy.formats.readers.trees.parse import parse_json
-from graformer_deploy.formats.reading import MAX_POSES, Reading
+from graformer_deploy.formats.readers.trees.parse import Lines, parse_json
 
 
-def read_nested(table: Table, header: Header, hands: bool) -> Reading:
-    table.check_length(MAX_POSES)
+def read_nested(table: Table, header: Header, hands: bool) -> Rows:
     records = [
         {name: _value(cell.strip(), line) for name, cell in zip(header.names, cells, strict=False)}
         for line, cells in table.rows(header.last_line)
         if any(cells)
     ]
-    return replace(read_tree(records, hands), format="table of lists")
+    return replace(read_tree(Lines(records), hands), format="table of lists")
 
 
 def _value(cell: str, line: int) -> Any:

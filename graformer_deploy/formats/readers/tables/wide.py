@@ -1,36 +1,31 @@
 """A table with columns for each point: `nose_x`, `nose_y` or `x0`, `y0`. A row may hold several people or hands."""
 
 import re
-from dataclasses import replace
 
 import numpy as np
 
 from graformer_deploy.errors import InputError
 from graformer_deploy.formats.arrays import check_rows
-from graformer_deploy.formats.readers.assemble import assemble
-from graformer_deploy.formats.readers.labels import Labels, as_numbers, objects
-from graformer_deploy.formats.readers.points import named_values
+from graformer_deploy.formats.readers.labels import MOMENT_ROLES, Labels, as_numbers, objects
+from graformer_deploy.formats.readers.rows import MAX_POSES, Level, Rows
 from graformer_deploy.formats.readers.tables.cells import Table
 from graformer_deploy.formats.readers.tables.header import Header
-from graformer_deploy.formats.readers.timeline import earlier_alike, timeline
-from graformer_deploy.formats.readers.vocabulary import Axis, coordinate_of, parts_for_model, side_of
-from graformer_deploy.formats.reading import MAX_POSES, Reading
+from graformer_deploy.formats.readers.vocabulary import AXES, coordinate_of, parts_for_model, side_of
 from graformer_deploy.pose.names import is_known
 
 _OWNED = re.compile(r"((?:person|subject|player|id|p|hand|h)_\d+)_(.+)")
 _NUMBERED = re.compile(r"(?:(.*)_)?(\d+)")
 _MIN_POINTS = 5  # fewer are the corners of a box, or a ball
 
-Columns = dict[str, dict[Axis, int]]
+Columns = dict[str, dict[str, int]]
 """For each of a person's points, the column of each of its values."""
 
 
-def read_wide(table: Table, header: Header, hands: bool) -> Reading:
-    table.check_length(MAX_POSES)
+def read_wide(table: Table, header: Header, hands: bool) -> Rows:
     people = _people_columns(header, hands)
-    names = list(dict.fromkeys(name for columns in people.values() for name in columns))
+    names = tuple(dict.fromkeys(name for columns in people.values() for name in columns))
     given = {axis for columns in people.values() for point in columns.values() for axis in point}
-    axes: list[Axis] = [axis for axis in ("x", "y", "z", "score") if axis in given]
+    axes = tuple(axis for axis in AXES if axis in given)
     # The column of each person's each point's each value, or -1.
     sources = np.array(
         [[[own.get(name, {}).get(axis, -1) for axis in axes] for name in names] for own in people.values()]
@@ -38,27 +33,29 @@ def read_wide(table: Table, header: Header, hands: bool) -> Reading:
     numeric = sources[sources >= 0].tolist()
 
     roles = header.roles()
-    timed = any(role in ("frame", "name") or role.startswith("time") for role in roles)
     index = min(numeric) - 1
-    if not timed and index >= 0 and re.fullmatch(r"|unnamed: \d|index", header.names[index].lower()):
-        roles["index"] = index
-    body = table.body(header.last_line, len(header.names), numeric, list(roles.values()), keep_blanks=not roles)
-    rows = len(body.numbers)
-    check_rows("it", rows * len(people), MAX_POSES)
+    if index >= 0 and re.fullmatch(r"|unnamed: \d|index", header.names[index].lower()):
+        roles |= {} if set(roles) & set(MOMENT_ROLES) else {"index": index}
+    numbers, labels = table.body(header.last_line, len(header.names), numeric, roles, keep_blanks=not roles)
+    count = len(numbers)
+    check_rows("it", count * len(people), MAX_POSES)
     if (sources >= 0).all():
-        values = body.numbers.reshape(rows, *sources.shape)
+        values = numbers.reshape(count, *sources.shape)
     else:
-        values = np.full((rows, *sources.shape), np.nan, np.float32)
+        values = np.full((count, *sources.shape), np.nan, np.float32)
         values[..., -1] = 1.0 if axes[-1] == "score" else np.nan  # a point with no score is trusted
-        values[:, sources >= 0] = body.numbers
+        values[:, sources >= 0] = numbers
 
-    labels = _index_as_frame({role: body.labels[column] for role, column in roles.items()})
-    if len(people) > 1 or any(people):
-        labels = _for_each_owner(labels, rows, list(people), hands, named=bool(header.owners))
-    points = named_values(values.reshape(-1, len(names), len(axes)), axes, names)
+    labels = {role: column.repeat(len(people)) for role, column in _index_as_frame(labels).items()}
+    sides = [side_of(owner) for owner in people]
+    if hands and all(sides):
+        labels["side"] = np.tile(objects(sides), count)
+    elif header.owners:  # columns such as `person0_` are only slots, and no ids
+        labels["track"] = np.tile(objects(list(people)), count)
+    levels = [Level(np.arange(count).repeat(len(people)), holds="frames")] if len(people) > 1 else []
     unread = header.other_names([*numeric, *roles.values()])
-    reading = assemble(header.detector or "wide table", points, labels, unread=unread)
-    return replace(reading, axes_certain=bool(header.detector))
+    values = values.reshape(-1, len(names), len(axes))
+    return Rows("wide table", values, labels, axes, names, levels=levels, keys=header.titles, unread=unread)
 
 
 def _people_columns(header: Header, hands: bool) -> dict[str, Columns]:
@@ -82,21 +79,21 @@ def _people_columns(header: Header, hands: bool) -> dict[str, Columns]:
     return {owner: people[owner] for owner in chosen}
 
 
-def _point_columns(header: Header) -> dict[tuple[str, str], dict[Axis, int]]:
+def _point_columns(header: Header) -> dict[tuple[str, str], dict[str, int]]:
     """By owner and name, each point that has an x and a y."""
-    points: dict[tuple[str, str], dict[Axis, int]] = {}
-    in_pixels: dict[int, bool] = {}
+    points: dict[tuple[str, str], dict[str, int]] = {}
+    ranks: dict[int, int] = {}
     for column, title in enumerate(header.names):
         if not (coordinate := coordinate_of(title)) or not coordinate.point:
             continue
         owned = _OWNED.fullmatch(coordinate.point)
         owner, name = owned.groups() if owned else (header.owners[column] if header.owners else "", coordinate.point)
         point = points.setdefault((owner, name), {})
-        in_pixels[column] = coordinate.in_pixels
+        ranks[column] = coordinate.rank
         earlier = point.setdefault(coordinate.axis, column)
-        if earlier != column and coordinate.axis != "score" and in_pixels[earlier] == coordinate.in_pixels:
+        if earlier != column and coordinate.axis != "score" and ranks[earlier] == coordinate.rank:
             raise InputError(f"it has two columns for {title!r}")
-        if coordinate.in_pixels:
+        if coordinate.rank > ranks[earlier]:
             point[coordinate.axis] = column
     for (_, name), columns in points.items():
         if ("x" in columns) != ("y" in columns) and (is_known(name) or _NUMBERED.fullmatch(name)):
@@ -115,17 +112,3 @@ def _index_as_frame(labels: Labels) -> Labels:
     numbers = as_numbers(index)
     is_frame = (np.diff(numbers) > 0).all() if numbers is not None else all("." in name for name in index)
     return labels | {"frame": index} if is_frame else labels
-
-
-def _for_each_owner(labels: Labels, rows: int, owners: list[str], hands: bool, named: bool) -> Labels:
-    """Labels with a row for each person. Columns such as `person0_` are slots, which are no ids unless `named`."""
-    if "frame" not in labels and "name" not in labels:
-        frames, frame_index = timeline(labels, rows)
-        labels = labels | {"frame": earlier_alike(frames.video[frame_index])}
-    labels = {role: values.repeat(len(owners)) for role, values in labels.items()}
-    sides = [side_of(owner) for owner in owners]
-    if hands and all(sides):
-        labels["side"] = np.tile(objects(sides), rows)
-    elif named:
-        labels["track"] = np.tile(objects(owners), rows)
-    return labels

@@ -2,30 +2,20 @@
 
 import re
 from dataclasses import dataclass, field
+from functools import lru_cache
 from itertools import chain
-from typing import Any, Literal, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from graformer_deploy.errors import InputError
 from graformer_deploy.formats.arrays import check_rows
 from graformer_deploy.formats.readers import vocabulary
-from graformer_deploy.formats.readers.labels import Labels, objects
-from graformer_deploy.formats.readers.timeline import earlier_alike
-from graformer_deploy.formats.readers.trees.facts import labels_in, point_names_in, score_key
-from graformer_deploy.formats.readers.trees.poses import LISTS, holds_poses, is_pose
-from graformer_deploy.formats.reading import MAX_POSES
+from graformer_deploy.formats.readers.labels import LISTS, MOMENT_ROLES, objects
+from graformer_deploy.formats.readers.rows import MAX_POSES, Level
+from graformer_deploy.formats.readers.trees.facts import Facts, facts_in, point_names_in
+from graformer_deploy.formats.readers.trees.poses import holds_poses, is_pose, refuse_strays
 
-MOMENT_ROLES = ("frame", "name", "time", "time_s", "time_ms", "time_us", "time_ns")
 _PERSON_KEY = re.compile(r"(person|people|track|id|human|player|subject|hand|p)[\W_]*\d+", re.IGNORECASE)
-
-
-class Branching(NamedTuple):
-    """A level at which the tree fans out, as a list or as a dict whose keys are data."""
-
-    branch: np.ndarray  # for each node, the place or key of the branch that it is on
-    keyed: bool
-    holds: Literal["frames", "people"] | None  # where the tree says
 
 
 @dataclass
@@ -34,19 +24,20 @@ class Descent:
 
     nodes: list[Any]
     hands: bool
-    labels: Labels = field(default_factory=dict)  # with `scores` too, where they stand beside the points
-    branchings: list[Branching] = field(default_factory=list)
-    keys: set[str] = field(default_factory=set)  # all that the records on the way had
+    keys: set[str]  # all that the records on the way had
+    next_holds: str | None  # what the tree has said of the next level
+    facts: Facts = field(default_factory=dict)
     unread: list[str] = field(default_factory=list)
-    point_names: list[str] | None = None
-    _next_holds: Literal["frames", "people"] | None = None
+    point_names: tuple[str, ...] | None = None
+    _branches: list[list[Any]] = field(default_factory=list)  # for each level, each node's place or key
+    _kinds: list[tuple[bool, str | None]] = field(default_factory=list)  # whether it is keyed, and what it holds
 
     def to_poses(self) -> Any:
         """Go down until the nodes are poses, and return one of them. None if the tree holds none."""
         while (example := next(filter(holds_poses, self.nodes), None)) is not None:
             if is_pose(example):
                 if isinstance(example, dict):
-                    self.labels |= labels_in(self._records(), list(example))[0]
+                    self.facts |= facts_in(self._records(), tuple(example))[0]
                 return example
             if isinstance(example, dict):
                 self._enter_dicts()
@@ -54,58 +45,52 @@ class Descent:
                 self._enter_lists()
         return None
 
+    def levels(self) -> list[Level]:
+        """Those that tell something: a list of one item is only a wrapping."""
+        levels = zip(self._branches, self._kinds, strict=True)
+        return [
+            Level(objects(branch) if keyed else np.array(branch), keyed, holds)
+            for branch, (keyed, holds) in levels
+            if keyed or any(branch)
+        ]
+
     def _records(self) -> list[dict]:
         return [node if isinstance(node, dict) else {} for node in self.nodes]
 
-    def _refuse_strays(self, kinds: set[type], expected: str) -> None:
-        """A node of another kind may only be empty, as `[]` for a frame with nobody in it."""
-        if kinds & set(map(type, self.nodes)):
-            for node in self.nodes:
-                if type(node) in kinds and node:
-                    raise InputError(f"expected {expected}, like those beside it, and got {str(node)[:60]}")
-
     def _enter_lists(self) -> None:
-        self._refuse_strays({dict, str}, "a list")
+        refuse_strays(self.nodes, (dict, str), "a list")
         children = [node if isinstance(node, LISTS) and len(node) else [None] for node in self.nodes]
-        lengths = list(map(len, children))
-        side_by_side = {role: _split(values, lengths) for role, values in self.labels.items()}
-        parent = self._fan_out(children)
-        self.labels |= {role: values for role, values in side_by_side.items() if values is not None}
-        self._branch(earlier_alike(parent), keyed=False)
+        self._fan_out(children, side_by_side=True)
+        self._branch([place for siblings in children for place in range(len(siblings))], keyed=False)
 
     def _enter_dicts(self) -> None:
-        self._refuse_strays({list, str}, "an object")
+        refuse_strays(self.nodes, (list, str), "an object")
         records = self._records()
-        keys = list(dict.fromkeys(chain.from_iterable(records)))
+        keys = tuple(dict.fromkeys(chain.from_iterable(records)))
         chosen = self._keys_to_follow(records, keys)
         following = set(chosen)
-        others = [key for key in keys if key not in following and isinstance(key, str)]
-        self._note_facts(records, others, chosen)
-        words = set(vocabulary.words_of(str(chosen[0])))
+        self._note_facts(
+            records, tuple(key for key in keys if key not in following and isinstance(key, str)), chosen[0]
+        )
         if len(chosen) == 1 and not _is_data(chosen[0]):
             self.nodes = [record.get(chosen[0]) for record in records]
-            if words & vocabulary.PEOPLE_WORDS:
-                self._next_holds = "people"
-            elif words & vocabulary.FRAME_WORDS:
-                self._next_holds = "frames"
+            self.next_holds = _level_named(chosen[0]) or self.next_holds
             return
         items = [[item for item in record.items() if item[0] in following] or [(None, None)] for record in records]
         self._fan_out([[child for _, child in pairs] for pairs in items])
-        branch = objects([key for pairs in items for key, _ in pairs])
-        if self.hands and all(vocabulary.side_of(str(key)) for key in chosen):
-            self.labels["side"] = objects([key and vocabulary.side_of(key) for key in branch])
-            return
-        if all(_PERSON_KEY.fullmatch(str(key)) for key in chosen):
-            self._next_holds = "people"
-        self._branch(branch, keyed=True)
+        branch = [key if key is None or isinstance(key, int) else str(key) for pairs in items for key, _ in pairs]
+        if are_sides := self.hands and all(vocabulary.side_of(str(key)) for key in chosen):
+            self.facts["side"] = [key and vocabulary.side_of(str(key)) for key in branch]
+        if are_sides or all(_PERSON_KEY.fullmatch(str(key)) for key in chosen):
+            self.next_holds = "people"
+        self._branch([place for pairs in items for place in range(len(pairs))] if are_sides else branch, not are_sides)
 
-    def _keys_to_follow(self, records: list[dict], keys: list[Any]) -> list[Any]:
+    def _keys_to_follow(self, records: list[dict], keys: tuple[Any, ...]) -> list[Any]:
         """The usual key for poses if there is one, or one for each hand. Otherwise the keys are data: all of them."""
         usual = [key for key in keys if isinstance(key, str) and vocabulary.leads_to_points(key)]
         usual = [key for key in usual if any(holds_poses(record.get(key)) for record in records)]
-        if usual := vocabulary.parts_for_model(usual, self.hands):
-            best = [[key for key in usual if vocabulary.side_of(key) == side] for side in ("left", "right")]
-            return [vocabulary.best_of(alike) for alike in best if alike] or [vocabulary.best_of(usual)]
+        if best := _best_keys(tuple(usual), self.hands):
+            return best
         holding = set()
         for key, child in chain.from_iterable(record.items() for record in records):
             if key not in holding and vocabulary.is_about_a_person(str(key)) and holds_poses(child):
@@ -115,51 +100,66 @@ class Descent:
         numbered = any(map(_is_data, holding))
         return [key for key in keys if key in holding or (numbered and _is_data(key))]  # empty frames too
 
-    def _note_facts(self, records: list[dict], keys: list[str], chosen: list[Any]) -> None:
-        labels, used = labels_in(records, keys)
-        if any(set(vocabulary.words_of(str(key))) & vocabulary.FRAME_WORDS for key in chosen[:1]):
-            labels = _above_frames(labels)
-        self.labels |= labels
-        if (key := score_key(records, keys)) is not None:
-            self.labels["scores"] = objects([record.get(key) for record in records])
-            used.append(key)
+    def _note_facts(self, records: list[dict], keys: tuple[str, ...], followed: Any) -> None:
+        self.keys |= {*keys, str(followed)}
+        if not keys:
+            return
+        facts, used = facts_in(records, keys)
+        self.facts |= _above_frames(facts) if _level_named(followed) == "frames" else facts
         if (named := point_names_in(records[0], keys)) is not None:
             key, self.point_names = named
             used.append(key)
-        self.keys |= {*keys, str(chosen[0])}
         self.unread += [key for key in keys if key not in used]
 
-    def _fan_out(self, children: list[Any]) -> np.ndarray:
-        """Each node gives way to its children, who inherit what was said of it. Returns each child's parent."""
-        parent = np.arange(len(children)).repeat(list(map(len, children)))
-        check_rows("it", len(parent) // 2, MAX_POSES)  # as many again may be empty frames or absent hands
+    def _fan_out(self, children: list[Any], side_by_side: bool = False) -> None:
+        """Each node gives way to its children, who inherit what was said of it.
+
+        With `side_by_side`, a fact that is a list with an item for each child, such as `track_ids`, is shared out.
+        """
+        counts = list(map(len, children))
+        check_rows("it", sum(counts) // 2, MAX_POSES)  # as many again may be empty frames or absent hands
         self.nodes = list(chain.from_iterable(children))
-        self.labels = {role: values[parent] for role, values in self.labels.items()}
-        self.branchings = [branching._replace(branch=branching.branch[parent]) for branching in self.branchings]
-        return parent
+        self.facts = {role: _inherited(values, counts, side_by_side) for role, values in self.facts.items()}
+        self._branches = [_inherited(branch, counts, False) for branch in self._branches]
 
-    def _branch(self, branch: np.ndarray, keyed: bool) -> None:
-        within_a_frame = "frame" in self.labels or any(above.holds == "frames" for above in self.branchings)
-        self.branchings.append(Branching(branch, keyed, self._next_holds or ("people" if within_a_frame else None)))
-        self._next_holds = None
+    def _branch(self, branch: list[Any], keyed: bool) -> None:
+        within_a_frame = "frame" in self.facts or any(holds == "frames" for _, holds in self._kinds)
+        if self.next_holds == "people" and self._kinds[-1:] == [(False, None)]:
+            self._kinds[-1] = (False, "rows")  # whatever has people is no person
+        self._branches.append(branch)
+        self._kinds.append((keyed, self.next_holds or ("people" if within_a_frame else None)))
+        self.next_holds = None
 
 
+@lru_cache(256)
+def _best_keys(usual: tuple[str, ...], hands: bool) -> list[str]:
+    keys = vocabulary.parts_for_model(list(usual), hands)
+    by_side = [[key for key in keys if vocabulary.side_of(key) == side] for side in ("left", "right")]
+    return [vocabulary.best_of(alike) for alike in (by_side if any(by_side) else [keys]) if alike]
+
+
+@lru_cache(256)
+def _level_named(key: Any) -> str | None:
+    words = set(vocabulary.words_of(str(key)))
+    return "people" if words & vocabulary.PEOPLE_WORDS else "frames" if words & vocabulary.FRAME_WORDS else None
+
+
+@lru_cache(256)
 def _is_data(key: Any) -> bool:
     """Whether a key is a number, a file name or a side, which says something about what it holds."""
-    text = str(key)
-    return bool(re.search(r"\d(?![dD])|\.", text) or vocabulary.side_of(text))
+    return bool(re.search(r"\d(?![dD])|\.", str(key)) or vocabulary.side_of(str(key)))
 
 
-def _above_frames(labels: Labels) -> Labels:
+def _above_frames(facts: Facts) -> Facts:
     """Beside a list of frames, a name is the video's, and a single time is when it was made."""
-    kept = {role: values for role, values in labels.items() if role not in MOMENT_ROLES or isinstance(values[0], LISTS)}
-    return {"video": labels["name"]} | kept if "name" in labels and "name" not in kept else kept
+    kept = {role: values for role, values in facts.items() if role not in MOMENT_ROLES or isinstance(values[0], LISTS)}
+    return {"video": facts["name"]} | kept if "name" in facts and "name" not in kept else kept
 
 
-def _split(values: np.ndarray, lengths: list[int]) -> np.ndarray | None:
-    """A label that is a list with an item for each child, such as `track_ids`, as those items. None for any other."""
-    fits = [isinstance(value, LISTS) and len(value) == length for value, length in zip(values, lengths, strict=True)]
+def _inherited(values: list[Any], counts: list[int], side_by_side: bool) -> list[Any]:
+    pairs = list(zip(values, counts, strict=True))
+    fits = [side_by_side and isinstance(value, LISTS) and len(value) == count for value, count in pairs]
     if not any(fits):
-        return None
-    rows = zip(values, lengths, fits, strict=True)
-    return objects(list(chain.from_iterable(value if fit else [None] * length for value, length, fit in rows)))
+        return [value for value, count in pairs for _ in range(count)]
+    shares = (value if fit else [None] * count for (value, count), fit in zip(pairs, fits, strict=True))
+    return list(chain.from_iterable(shares))

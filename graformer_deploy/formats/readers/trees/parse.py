@@ -18,8 +18,12 @@ _BLOCK = 512  # records. As Python's floats, numbers take eight times the memory
 _SPACE = re.compile(r"\s*")
 
 
+class Lines(list):
+    """Documents that follow one another, as in JSON Lines. They are never the people of one picture."""
+
+
 def parse_json(content: bytes, name: str) -> Any:
-    """One document, or a list of the documents that follow one another. `name` says in an error whose it is."""
+    """One document, or the documents that follow one another. `name` says in an error whose it is."""
     content = content.removeprefix(codecs.BOM_UTF8)
     for decode in (_decode, _decode_lines):
         with suppress(msgspec.MsgspecError, UnicodeDecodeError, RecursionError):
@@ -37,7 +41,7 @@ def _decode(content: bytes | msgspec.Raw) -> Any:
 
 
 def _decode_lines(content: bytes) -> list[Any]:
-    return _decode_each([line for line in content.splitlines() if line.strip()])
+    return Lines(_decode_each([line for line in content.splitlines() if line.strip()]))
 
 
 def _decode_each(parts: list[Any]) -> list[Any]:
@@ -85,4 +89,4 @@ def _decode_leniently(content: bytes, name: str) -> Any:
             documents.append(document)
     except (ValueError, RecursionError) as error:
         raise InputError(f"{name} is not valid JSON: {error}") from None
-    return documents[0] if len(documents) == 1 else documents
+    return documents[0] if len(documents) == 1 else Lines(documents)

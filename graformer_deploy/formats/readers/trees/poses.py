@@ -13,166 +13,164 @@ from typing import Any
 
 import numpy as np
 
-from graformer_deploy.errors import InputError
-from graformer_deploy.formats.readers.labels import Labels, is_numeral, objects
-from graformer_deploy.formats.readers.points import (
-    MAX_VALUES,
-    MIN_FLAT,
-    Points,
-    flat_values,
-    named_values,
-    pivot,
-    unnamed_values,
-)
-from graformer_deploy.formats.readers.timeline import earlier_alike
-from graformer_deploy.formats.readers.vocabulary import Axis, find_roles, is_about_a_person, point_fields
+from graformer_deploy.errors import InputError, parsing
+from graformer_deploy.formats.readers.labels import LISTS, is_numeral, objects
+from graformer_deploy.formats.readers.rows import MAX_VALUES, MIN_RUN, pivot
+from graformer_deploy.formats.readers.vocabulary import AXES, find_roles, is_about_a_person, point_fields
 from graformer_deploy.pose.names import is_known
 
-LISTS = (list, tuple, np.ndarray)
+Poses = tuple[np.ndarray, tuple[str, ...] | None, tuple[str, ...] | None]
+"""The `values`, `value_names` and `point_names` of `Rows`."""
+
 _POSITION_KEYS = ("position", "coordinates", "coords", "point", "pos", "xy", "location")
 _MIN_POINTS = 5  # fewer unnamed pairs are a box's corners, or its centre and scale
+_MAX_DEPTH = 12
+_NUMBERS = (int, float, np.number)
 
 
-def holds_poses(node: Any) -> bool:
-    """Whether this is a pose, or has one anywhere inside it."""
-    if is_pose(node):
-        return True
+def holds_poses(node: Any, depth: int = _MAX_DEPTH) -> bool:
+    """Whether this is a pose, or has one inside it."""
+    if not depth or not isinstance(node, (dict, *LISTS)):
+        return False
     if isinstance(node, dict):
-        return any(holds_poses(child) for key, child in node.items() if is_about_a_person(str(key)))
-    return isinstance(node, LISTS) and any(map(holds_poses, node))
+        children = (child for key, child in node.items() if is_about_a_person(str(key)))
+        return any(holds_poses(child, depth - 1) for child in children) or is_pose(node)
+    return is_pose(node) or any(holds_poses(child, depth - 1) for child in node)
 
 
 def is_pose(node: Any) -> bool:
     if isinstance(node, dict):
-        if _axis_lists(node):
-            return True
         names = [str(key) for key, value in node.items() if _is_point(value) and is_about_a_person(str(key))]
-        return len(names) >= _MIN_POINTS or sum(map(is_known, names)) >= 2
-    if not isinstance(node, LISTS):
+        return len(names) >= _MIN_POINTS or sum(map(is_known, names)) >= 2 or bool(_axis_lists(node))
+    if len(node) < 2:
         return False
-    first = next((item for item in node if item is not None), None)
+    first = _first_item(node)
     if _is_number(first):
-        return len(node) >= MIN_FLAT
-    return _is_point(first) and len(node) >= (2 if isinstance(first, dict) else _MIN_POINTS)
+        return len(node) >= MIN_RUN
+    return _is_point(first) and (isinstance(first, dict) or len(node) >= _MIN_POINTS)
 
 
-def _is_number(value: Any) -> bool:
-    return isinstance(value, (int, float, np.number)) or (isinstance(value, str) and is_numeral(value))
+def refuse_strays(nodes: Any, kinds: tuple[type, ...], expected: str) -> None:
+    """A node of another kind may only be empty, as `[]` for a frame with nobody in it."""
+    if not set(map(type, nodes)).isdisjoint(kinds):
+        for node in nodes:
+            if type(node) in kinds and len(node):
+                raise InputError(f"expected {expected}, like those beside it, and got {str(node)[:60]!r}")
 
 
-def _is_point(node: Any) -> bool:
-    if isinstance(node, dict):
-        fields = point_fields(map(str, node))
-        if "x" in fields and "y" in fields:
-            return not isinstance(node[fields["x"]], LISTS) and not holds_poses(node)
-        return any(_is_point(node.get(key)) for key in _POSITION_KEYS) and not holds_poses(node)
-    if not isinstance(node, LISTS) or not 2 <= len(node) <= MAX_VALUES:
-        return False
-    return all(value is None or _is_number(value) for value in node)
-
-
-def _axis_lists(node: dict) -> dict[Axis, str]:
-    """The keys of a pose that is a list for each axis; empty for any other node."""
-    fields = point_fields(str(key) for key, value in node.items() if isinstance(value, LISTS) and len(value))
-    return fields if "x" in fields and "y" in fields else {}
-
-
-def read_poses(poses: list[Any], example: Any, hands: bool) -> tuple[Points, Labels]:
-    """People who all take the form of `example`, and any frames or ids that stand among their numbers."""
-    if isinstance(example, dict) and (fields := _axis_lists(example)):
-        axes = _in_order(fields)
-        values = np.stack([as_array([pose[fields[axis]] for pose in poses]) for axis in axes], axis=2)
-        return named_values(values, axes), {}
+def read_poses(poses: list[Any], example: Any) -> Poses:
+    """People who all take the form of `example`."""
     if isinstance(example, dict):
-        return _keyed_points(poses), {}
-    first = next(item for item in example if item is not None)
-    if _is_number(first):
-        return flat_values(as_array(poses), hands)
+        refuse_strays(poses, LISTS, "an object")
+        if not (fields := _axis_lists(example)):
+            return _keyed_points(poses)
+        by_axis = as_array([[pose.get(key) for key in fields.values()] for pose in poses])
+        return by_axis.reshape(*by_axis.shape[:2], -1).swapaxes(1, 2), tuple(fields), None
+    refuse_strays(poses, (dict,), "a list")
+    first = _first_item(example)
     if isinstance(first, dict):
-        return _listed_objects(poses, first), {}
-    missing = [None] * len(first)
-    if any(None in pose for pose in poses if isinstance(pose, list) and isinstance(first, list)):
-        poses = [[missing if point is None else point for point in pose] for pose in poses]
-    return unnamed_values(as_array(poses)), {}
+        return _listed_objects(poses, first)
+    if isinstance(first, list) and any(type(None) in set(map(type, pose)) for pose in poses if isinstance(pose, list)):
+        poses = [[[None] * len(first) if point is None else point for point in pose] for pose in poses]
+    values = as_array(poses)
+    if values.ndim != (2 if _is_number(first) else 3):
+        raise InputError("its people's points are not all nested alike")
+    return values, None, None
 
 
 def as_array(lists: list[Any]) -> np.ndarray:
     """Evenly nested lists of numbers as float32, in which null is NaN. It is far faster than `np.array`."""
     shape, items = [len(lists)], lists
-    try:
-        while True:
+    with parsing("expected only numbers among the points", TypeError, ValueError, KeyError, OverflowError):
+        while len(shape) < _MAX_DEPTH:
             lengths = set(map(len, items))
             if len(lengths) > 1:
                 raise InputError(f"expected the same number of values each time, got lists of {sorted(lengths)[:4]}")
             shape.append(lengths.pop())
-            with np.errstate(over="ignore"):
-                if isinstance(items[0], np.ndarray):
-                    return np.array(items, np.float32).reshape(*shape, *items[0].shape[1:])
-                if not shape[-1] or not isinstance(items[0][0], LISTS):
-                    return _packed(items).reshape(shape)
+            if isinstance(items[0], np.ndarray):
+                return np.array(items, np.float32).reshape(*shape, *items[0].shape[1:])
+            if not shape[-1] or not isinstance(items[0][0], LISTS):
+                break
             items = list(chain.from_iterable(items))
-    except InputError:
-        raise
-    except (TypeError, ValueError, KeyError) as error:
-        raise InputError(f"expected only numbers among the points: {error}") from None
+        try:  # `struct` is twice as fast as NumPy, but takes nothing except plain numbers
+            packed = bytearray().join(starmap(struct.Struct(f"{shape[-1]}f").pack, items))
+            return np.frombuffer(packed, np.float32).reshape(shape)
+        except (struct.error, OverflowError):
+            return np.fromiter(chain.from_iterable(items), np.float32).reshape(shape)
 
 
-def _packed(rows: list[Any]) -> np.ndarray:
-    """Lists of one length, end to end. `struct` is twice as fast as NumPy, but takes nothing except plain numbers."""
-    pack = struct.Struct(f"{len(rows[0])}f").pack
-    try:
-        return np.frombuffer(bytearray().join(starmap(pack, rows)), np.float32)
-    except (struct.error, OverflowError):
-        return np.fromiter(chain.from_iterable(rows), np.float32)
+def _first_item(node: Any) -> Any:
+    return node[0] if node[0] is not None else next((item for item in node if item is not None), None)
 
 
-def _listed_objects(poses: list[Any], example: dict) -> Points:
-    person = np.arange(len(poses)).repeat([len(pose) for pose in poses])
-    points = [point or {} for point in chain.from_iterable(poses)]
-    name_key = find_roles(map(str, example), ["point"]).get("point")
+def _is_number(value: Any) -> bool:
+    return isinstance(value, _NUMBERS) or (isinstance(value, str) and is_numeral(value))
+
+
+def _is_point(node: Any, depth: int = 1) -> bool:
+    """A short list of numbers, or an object with an x and a y, perhaps under `position`. It holds no longer list."""
+    if isinstance(node, LISTS):
+        return 2 <= len(node) <= MAX_VALUES and all(value is None or _is_number(value) for value in node)
+    if not isinstance(node, dict):
+        return False
+    fields = point_fields(tuple(map(str, node)))
+    if "x" in fields and "y" in fields:
+        is_placed = not isinstance(node[fields["x"]], LISTS)
+    else:
+        is_placed = depth > 0 and any(_is_point(node[key], 0) for key in _POSITION_KEYS if key in node)
+    return is_placed and not any(isinstance(value, (dict, *LISTS)) and len(value) > 4 for value in node.values())
+
+
+def _axis_lists(node: dict) -> dict[str, str]:
+    """The keys of a pose that is a list for each axis; empty for any other node."""
+    fields = point_fields(tuple(str(key) for key, value in node.items() if isinstance(value, LISTS) and len(value)))
+    return fields if "x" in fields and "y" in fields else {}
+
+
+def _listed_objects(poses: list[Any], example: dict) -> Poses:
+    points = [{} if point is None else point for point in chain.from_iterable(poses)]
+    name_key = find_roles(tuple(map(str, example)), ("point",)).get("point")
+    values, value_names = _values_of(points, example)
     if name_key is None or example[name_key] is None:
         if len(lengths := set(map(len, poses))) > 1:
             raise InputError(f"its points have no names, and people have {sorted(lengths)[:4]} of them")
-        return _gather(person, len(poses), earlier_alike(person), points, named=False)
+        return values.reshape(len(poses), -1, values.shape[1]), value_names, None
+    person = np.arange(len(poses)).repeat([len(pose) for pose in poses])
     kept = np.array([name_key in point for point in points])
-    points = [point for point in points if name_key in point]
-    return _gather(person[kept], len(poses), objects([point[name_key] for point in points]), points)
+    names = objects([str(point[name_key]) for point in points if name_key in point])
+    values, point_names = pivot(person[kept], len(poses), names, values[kept])
+    return values, value_names, point_names
 
 
-def _keyed_points(poses: list[dict]) -> Points:
+def _keyed_points(poses: list[dict]) -> Poses:
     seen: dict[Any, Any] = {}
     for pose in poses:
         if not pose.keys() <= seen.keys():
-            seen |= {key: value for key, value in pose.items() if value is not None}
-    keys = [key for key, value in seen.items() if _is_point(value) and is_about_a_person(str(key))]
+            seen |= {key: value for key, value in pose.items() if key not in seen and _is_point(value)}
+    keys = [key for key in seen if is_about_a_person(str(key))]
     found = [(person, key, pose[key]) for person, pose in enumerate(poses) for key in keys if pose.get(key) is not None]
-    person, labels, points = zip(*found, strict=True)
-    return _gather(np.array(person), len(poses), objects(labels), list(points))
+    person, names, points = zip(*found, strict=True)
+    values, value_names = _values_of(list(points), seen[keys[0]])
+    values, point_names = pivot(np.array(person), len(poses), objects(names), values)
+    return values, value_names, point_names
 
 
-def _gather(person: np.ndarray, people: int, labels: np.ndarray, points: list[Any], named: bool = True) -> Points:
-    """People from a list of all their points, each of which is a list of numbers or an object."""
-    example = next(point for point in points if len(point))
+def _values_of(points: list[Any], example: Any) -> tuple[np.ndarray, tuple[str, ...] | None]:
+    """(M, C) from points that are lists of numbers or objects, and the names of the C values if they have any."""
     if not isinstance(example, dict):
-        return unnamed_values(*pivot(person, people, labels, as_array(points)))
-    fields = point_fields(map(str, example))
+        return as_array(points).reshape(len(points), -1), None
+    if set(map(type, points)) != {dict}:
+        raise InputError("expected every point to be an object, as the first is")
+    fields = point_fields(tuple(map(str, example)))
     columns = {axis: [point.get(key) for point in points] for axis, key in fields.items()}
-    if "x" not in fields:
-        columns |= _inner_positions(points, next(key for key in _POSITION_KEYS if key in example), example)
-    axes = _in_order(columns)
-    values, names = pivot(person, people, labels, as_array([columns[axis] for axis in axes]).T)
-    if "score" in axes and np.isnan(values[..., -1]).all():  # the key is there, and always null
-        axes.pop()
-    return named_values(values, axes, names if named else None)
-
-
-def _inner_positions(points: list[dict], key: str, example: dict) -> dict[Axis, list[Any]]:
-    """The coordinates of points that keep them under a key of their own, as PoseNet's do under `position`."""
-    inner = example[key]
-    places: dict[Axis, Any] = point_fields(inner) if isinstance(inner, dict) else {"x": 0, "y": 1}
-    positions = [point.get(key) for point in points]
-    return {axis: [None if at is None else at[place] for at in positions] for axis, place in places.items()}
-
-
-def _in_order(axes: dict[Axis, Any]) -> list[Axis]:
-    return [axis for axis in ("x", "y", "z", "score") if axis in axes]
+    if "x" not in fields or "y" not in fields:  # PoseNet keeps them under `position`
+        key = next(key for key in _POSITION_KEYS if _is_point(example.get(key), 0))
+        absent = {} if isinstance(example[key], dict) else [None] * len(example[key])
+        inner, names = _values_of([absent if point.get(key) is None else point[key] for point in points], example[key])
+        columns |= dict(zip(names or "xy", inner.T.tolist(), strict=False))
+    if all(score is None for score in columns.get("score", [0])):  # the key is there, and always null
+        del columns["score"]
+    axes = tuple(axis for axis in AXES if axis in columns)
+    if (values := as_array([columns[axis] for axis in axes])).ndim != 2:
+        raise InputError("expected a number for each of a point's values, and got lists")
+    return values.T, axes
