@@ -57,6 +57,12 @@ def lift(
     upright: Annotated[
         bool, Option("--upright", help="Write z up with the floor at zero, in place of the camera's axes.")
     ] = False,
+    tilt_deg: Annotated[
+        float | None, Option(help="How far the camera looks down: 0 is level, 90 from above. Implies --upright.")
+    ] = None,
+    travel: Annotated[
+        str | None, Option(metavar="camera|feet", help="Travel as the camera sees it, or by steps. Implies --upright.")
+    ] = None,
     angles: Annotated[
         bool, Option("--angles", help="Also write joint angles; with --plot x.png, draw them over time.")
     ] = False,
@@ -81,13 +87,14 @@ def lift(
     if out is None:
         raise InputError("add --out FILE, or --explain to see only how the file is read")
     live = file == out == _PIPE
-    if live and (upright or angles or plot or track is not None):
+    smooth = live if smooth is None else smooth
+    options = MotionOptions(smooth, height_m, upright, angles, tilt_deg, travel).for_output(out)
+    if live and (options.upright or angles or plot or track is not None):
         raise InputError("--upright, --angles, --track and --plot need a whole clip; give --out a file's name")
     if out == _PIPE and (json or sys.stdout is None):
         raise InputError("--json and --out - both print to stdout; leave one out" if json else "stdout is closed")
     _check_outputs(file, out, plot)
     max_misfit = MAX_MISFIT if max_misfit is None else o.positive("--max-misfit", max_misfit)
-    options = MotionOptions(live if smooth is None else smooth, height_m, upright, angles).for_output(out)
 
     with working("loading the model") as say:
         lifter, model_name = _load(model, backend or "auto", threads)
