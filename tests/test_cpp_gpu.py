@@ -4,13 +4,13 @@ import re
 
 import numpy as np
 import pytest
-from cpp_programs import Driver, assert_poses, execute, sanitized_build, slim_copy  # noqa: F401
+from cpp_programs import Driver, assert_poses, assert_tracked, execute, slim_copy, video_arguments, walking_crowd
 from gpu_backends import fused_bundle  # noqa: F401
-from helpers import drift_mm
-from lift_vectors import vectors
+from helpers import DATA, drift_mm
+from lift_vectors import CAMERAS, vectors
 from msgspec.structs import replace
 
-from graformer_deploy import Lifter
+from graformer_deploy import Lifter, Pipeline
 from graformer_deploy.bundle.directory import read_bundle
 from graformer_deploy.pose.synthetic.scenes import synthetic_inputs
 
@@ -20,13 +20,13 @@ LAUNCHES = {"fused": 1, "buffered": 3}
 
 
 @pytest.fixture
-def driver(sanitized_build, gpu):  # noqa: F811
-    return Driver(sanitized_build / "programs/driver")
+def driver(sanitized_build, gpu):
+    return Driver(sanitized_build / "driver")
 
 
 @pytest.fixture
-def gpu_driver(sanitized_build, gpu):  # noqa: F811
-    return Driver(sanitized_build / "programs/gpu_driver")
+def gpu_driver(sanitized_build, gpu):
+    return Driver(sanitized_build / "gpu_driver")
 
 
 @pytest.fixture(scope="module")
@@ -122,10 +122,40 @@ def test_a_launch_holds_the_sides_of_64_hands(gpu_driver, models):
     assert int(result.printed) == 2
 
 
+@pytest.mark.parametrize("program", ["driver", "c_driver"])
+def test_a_pipeline_of_hands(sanitized_build, gpu, models, program):
+    (bundle, reference), camera = models["hand"], CAMERAS["wide"]
+    video = walking_crowd(reference.frontend, "hand21", people=3, frames=5)
+    left = [np.arange(len(rows)) == 1 for rows, _ in video]
+    pipeline = Pipeline(reference, "hand21", camera, max_misfit=np.inf)
+    expected = [
+        pipeline.update(*frame, side=np.where(each, "left", "right")) for frame, each in zip(video, left, strict=True)
+    ]
+    arguments = video_arguments(video, left=left) | {"camera": camera.lens_numbers(), "max_misfit": np.inf}
+    result = Driver(sanitized_build / program)("pipeline", bundle=bundle, layout="hand21", **arguments)
+    assert_tracked(result, expected, within_mm=2)
+
+
+def test_what_a_hand_needs_and_refuses(driver, models):
+    hands = {"bundle": models["hand"][0], "people": 1, "pixels": np.ones((1, 133, 2))}
+    assert "needs the side" in driver.error_of("lift", layout="hand21", **hands)
+    assert "holds both hands" in driver.error_of("lift", layout="wholebody133", left=[1], **hands)
+    assert "bones of a body" in driver.error_of("pipeline", layout="hand21", height_m=1.8, **hands)
+
+
+def test_format_2_lifts_on_the_device(gpu_driver, tmp_path):
+    bundle, pixels = slim_copy(DATA / "format2/bundle", tmp_path / "bundle", "fused"), vectors("body").batch.pixels[:3]
+    arguments = {"pixels": pixels, "layout": "coco17", "max_misfit": np.inf}
+    result = gpu_driver("enqueue_lift", bundle=bundle, people=3, width=1920, height=1080, **arguments)
+    expected = Lifter.load(DATA / "format2/bundle", "fused").lift(image_size=(1920, 1080), **arguments)
+    assert np.isfinite(expected).all()
+    assert_poses(result.poses, expected, within_mm=5)
+
+
 def test_loading_leaves_another_threads_capture_alone(gpu_driver, models):
     assert int(gpu_driver("load_during_capture", bundle=models["body"][0], backend="fused").printed) == 1
 
 
-def test_the_stream_example(sanitized_build, gpu, models):  # noqa: F811
-    printed = execute(sanitized_build / "programs/example/stream_example", models["body"][0]).stdout
+def test_the_stream_example(sanitized_build, gpu, models):
+    printed = execute(sanitized_build / "example/stream_example", models["body"][0]).stdout
     assert float(re.search(r"^head +\S+ +(\S+)", printed, re.MULTILINE)[1]) < -0.5  # above the pelvis

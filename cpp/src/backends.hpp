@@ -15,4 +15,7 @@ struct OpenBackend {
 // A backend that has passed the bundle's probe poses on this machine.
 OpenBackend open_backend(const Bundle& bundle, Backend wanted, unsigned threads);
 
+// From its name in Python, such as "fused-cpu" or "auto".
+Backend backend_named(std::string_view name);
+
 }  // namespace graformer

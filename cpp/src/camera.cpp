@@ -1,8 +1,8 @@
 // A camera from its numbers, with the checks of pose/camera.py.
 #include <algorithm>
 #include <cmath>
+#include <iomanip>
 
-#include "lens.hpp"
 #include "messages.hpp"
 
 namespace graformer {
@@ -23,15 +23,17 @@ void check_positive(double value, const char* name) {
 }
 
 void check_focal_lengths(double fx, double fy, double width, double height) {
-  check_positive(fx, "the focal length");
-  check_positive(fy, "the focal length");
+  check_positive(fx, "focal_px");
+  check_positive(fy, "focal_px");
   const double view_deg = 2 * std::atan(std::max(width / fx, height / fy) / 2) / kDegree;
   if (view_deg > kMaxViewDeg) {
     fail("no camera has a focal length of ", std::min(fx, fy), " px at this image size: it would see ",
          std::round(view_deg), " degrees. If that is millimetres, multiply by the image's width over the sensor's");
   }
   const double stretch = std::max(fx, fy) / std::min(fx, fy);
-  if (stretch > 4) fail("one focal length is ", stretch, " times the other; expected fx and fy to be alike");
+  if (stretch > 4) {
+    fail("one focal length is ", std::setprecision(3), stretch, " times the other; expected fx and fy to be alike");
+  }
 }
 
 void check_principal_point(double cx, double cy, double width, double height) {
@@ -57,23 +59,30 @@ void check_matrix(const std::array<double, 9>& matrix) {
 void check_coefficients(const std::vector<double>& distortion) {
   constexpr std::array<std::size_t, 6> kCounts{0, 4, 5, 8, 12, 14};
   if (std::count(kCounts.begin(), kCounts.end(), distortion.size()) == 0) {
-    fail("the distortion has ", distortion.size(), " coefficients; expected OpenCV's 4, 5 or 8");
+    fail("distortion has ", distortion.size(), " coefficients; expected OpenCV's 4, 5 or 8");
   }
   for (std::size_t n = 0; n < distortion.size(); ++n) {
-    check_finite(distortion[n], "the distortion");
+    check_finite(distortion[n], "distortion");
     if (n >= kCoefficients && distortion[n] != 0) {
       fail("the thin prism and tilted sensor models are not supported; undistort the points first");
     }
   }
 }
 
+// Where OpenCV's lens model shows the ray (x, 0, 1), along that axis.
+double distorted(double x, const std::array<double, 12>& lens) {
+  const auto [fx, fy, cx, cy, k1, k2, p1, p2, k3, k4, k5, k6] = lens;
+  const double r2 = x * x;
+  const double radial = (1 + r2 * (k1 + r2 * (k2 + r2 * k3))) / (1 + r2 * (k4 + r2 * (k5 + r2 * k6)));
+  return x * radial + 3 * p2 * r2;
+}
+
 // Real calibrations often turn back on themselves near the image's corners, but never near its middle.
-void check_unfolded(const Camera& camera) {
-  const Lens lens(camera.lens_numbers());
-  const double half_view = std::min(camera.width() / lens.fx, camera.height() / lens.fy) / 2;
+void check_unfolded(const std::array<double, 12>& lens, double width, double height) {
+  const double half_view = std::min(width / lens[0], height / lens[1]) / 2;
   const double step = half_view / 10;
   for (int n = 0; n < 5; ++n) {
-    const double growth = (bend_at((n + 1) * step, 0, lens).x - bend_at(n * step, 0, lens).x) / step;
+    const double growth = (distorted((n + 1) * step, lens) - distorted(n * step, lens)) / step;
     if (!(growth > 0 && growth < 10)) {
       fail("no lens has this distortion, which tears the image apart; expected k1, k2, p1, p2, k3");
     }
@@ -84,8 +93,8 @@ void check_unfolded(const Camera& camera) {
 
 Camera::Camera(double width, double height, double focal_px)
     : width_(width), height_(height), lens_{focal_px, focal_px, width / 2, height / 2} {
-  check_positive(width, "the image's width");
-  check_positive(height, "the image's height");
+  check_positive(width, "image_size");
+  check_positive(height, "image_size");
   if (focal_px != 0) check_focal_lengths(focal_px, focal_px, width, height);
 }
 
@@ -102,12 +111,12 @@ Camera Camera::from_opencv(const std::array<double, 9>& matrix, const std::vecto
   check_principal_point(cx, cy, camera.width_, camera.height_);
   camera.lens_ = {fx, fy, cx, cy};
   std::copy_n(distortion.begin(), std::min(distortion.size(), kCoefficients), camera.lens_.end() - kCoefficients);
-  check_unfolded(camera);
+  check_unfolded(camera.lens_, camera.width_, camera.height_);
   return camera;
 }
 
 std::array<float, 12> Camera::lens_numbers(double fov_deg) const {
-  LensNumbers numbers{};
+  std::array<float, 12> numbers{};
   for (std::size_t n = 0; n < numbers.size(); ++n) numbers[n] = static_cast<float>(lens_[n]);
   if (!knows_focal_length()) {
     const double assumed_px = std::max(width_, height_) / (2 * std::tan(fov_deg * kDegree / 2));

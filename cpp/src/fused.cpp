@@ -27,7 +27,7 @@ class FusedRunner final : public GpuRunner {
     const Kernel& chosen = kernel_for(source.kernels, gpu.arch);
     constants_ = gpu.upload(bundle.file(source.file));
     lift_launches_.emplace(gpu, bundle);
-    kernel_.emplace(gpu, gpu.load_module(bundle.file(chosen.file)), chosen);
+    kernel_.emplace(gpu, bundle, gpu.load_module(bundle.file(chosen.file)), chosen);
   }
 
   void enqueue(const float* device_inputs, std::size_t batch, float* device_poses, void* stream) override {
@@ -75,8 +75,8 @@ class FusedRunner final : public GpuRunner {
 
 }  // namespace
 
-std::unique_ptr<Runner> open_fused(const Bundle& bundle, unsigned) {
-  return std::make_unique<FusedRunner>(bundle, bundle.required_artifacts("fused").front());
+std::unique_ptr<Runner> open_fused(const Bundle& bundle, const Artifact& artifact, unsigned) {
+  return std::make_unique<FusedRunner>(bundle, artifact);
 }
 
 }  // namespace graformer

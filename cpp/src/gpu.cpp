@@ -1,18 +1,18 @@
 #include "gpu.hpp"
 
-#include <dlfcn.h>
-
 #include <algorithm>
 
 #include "messages.hpp"
+#include "system.hpp"
 
 namespace graformer {
 
 void* driver_symbol(const char* name) {
-  static void* const library = dlopen("libcuda.so.1", RTLD_NOW);
-  if (library == nullptr) fail("no NVIDIA driver was found (libcuda.so.1); install it, or use a CPU backend");
-  void* const symbol = dlsym(library, name);
-  if (symbol == nullptr) fail("the NVIDIA driver is too old: it has no ", name);
+  static void* const library = open_library(kCudaDriver);
+  if (library == nullptr)
+    unavailable("no NVIDIA driver was found (", kCudaDriver, "); install it, or use a CPU backend");
+  void* const symbol = find_symbol(library, name);
+  if (symbol == nullptr) unavailable("the NVIDIA driver is too old: it has no ", name);
   return symbol;
 }
 
@@ -20,7 +20,7 @@ void check_cuda(CUresult status, const char* function) {
   if (status == CUDA_SUCCESS) return;
   const char* name = nullptr;
   GRAFORMER_DRIVER(cuGetErrorName)(status, &name);
-  fail("the NVIDIA driver reports ", name != nullptr ? name : "an error", " in ", function);
+  unavailable("the NVIDIA driver reports ", name != nullptr ? name : "an error", " in ", function);
 }
 
 Gpu::Gpu() {

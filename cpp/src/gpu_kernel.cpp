@@ -1,10 +1,8 @@
 #include "gpu_kernel.hpp"
 
 #include <algorithm>
-#include <limits>
 
 #include "messages.hpp"
-#include "skeleton.hpp"
 
 namespace graformer {
 namespace {
@@ -23,9 +21,9 @@ CUdeviceptr upload_tables(Gpu& gpu, const Bundle& bundle) {
   for (const Layout& layout : bundle.layouts) {
     if (std::max(layout.used.size(), bundle.joints()) > kWarp) bundle.damaged(layout.name + " is too large for a GPU");
     LayoutTable table{};
-    for (const Layout::Term& term : layout.terms) {
-      table.points[term.slot] = static_cast<std::int32_t>(layout.used[term.slot]);
-      table.weights[term.slot][term.joint] = term.weight;
+    for (std::size_t row = 0; row < layout.used.size(); ++row) {
+      table.points[row] = layout.used[row];
+      std::copy_n(&layout.weights[row * bundle.joints()], bundle.joints(), table.weights[row]);
     }
     bytes.append(reinterpret_cast<const char*>(&table), sizeof table);
   }
@@ -59,32 +57,56 @@ CUdeviceptr address_in(const Element* array, std::size_t element) {
   return array == nullptr ? 0 : device_address(array) + element * sizeof(Element);
 }
 
+#define GRAFORMER_ARGUMENT(member, type) GRAFORMER_MEMBER(KernelArguments, member, type)
+
+// In the order of format 2, which does not list them.
+Signature kernel_signature(const Bundle& bundle) {
+  const auto lens = [](const char* name, std::size_t place) {
+    return Member{name, "f32", offsetof(KernelArguments, lens) + place * sizeof(float)};
+  };
+  return Signature(bundle, "gpu_kernel", "direct",
+                   {GRAFORMER_ARGUMENT(inputs, "pointer"),
+                    GRAFORMER_ARGUMENT(poses, "pointer"),
+                    GRAFORMER_ARGUMENT(constants, "pointer"),
+                    GRAFORMER_ARGUMENT(batch, "u32"),
+                    GRAFORMER_ARGUMENT(table, "pointer"),
+                    GRAFORMER_ARGUMENT(scores, "pointer"),
+                    GRAFORMER_ARGUMENT(inputs_person_stride, "u32"),
+                    GRAFORMER_ARGUMENT(inputs_point_stride, "u32"),
+                    GRAFORMER_ARGUMENT(scores_person_stride, "u32"),
+                    GRAFORMER_ARGUMENT(scores_point_stride, "u32"),
+                    GRAFORMER_ARGUMENT(cameras, "pointer"),
+                    GRAFORMER_ARGUMENT(left_flags, "pointer"),
+                    GRAFORMER_ARGUMENT(left_bits, "u64"),
+                    GRAFORMER_ARGUMENT(min_score, "f32"),
+                    GRAFORMER_ARGUMENT(max_misfit, "f32"),
+                    lens("fx", 0),
+                    lens("fy", 1),
+                    lens("cx", 2),
+                    lens("cy", 3),
+                    lens("k1", 4),
+                    lens("k2", 5),
+                    lens("p1", 6),
+                    lens("p2", 7),
+                    lens("k3", 8),
+                    lens("k4", 9),
+                    lens("k5", 10),
+                    lens("k6", 11)});
+}
+
 }  // namespace
 
-GpuKernel::GpuKernel(const Gpu& gpu, CUmodule module, const Kernel& kernel)
-    : multiprocessors_(gpu.multiprocessors), block_poses_(kernel.poses), block_threads_(kernel.threads) {
-  if (kernel.poses == 0) fail("the bundle is damaged: ", kernel.file, " holds no pose");
+GpuKernel::GpuKernel(const Gpu& gpu, const Bundle& bundle, CUmodule module, const Kernel& kernel)
+    : signature_(kernel_signature(bundle)),
+      multiprocessors_(gpu.multiprocessors),
+      block_poses_(kernel.poses),
+      block_threads_(kernel.threads) {
+  if (kernel.poses == 0) bundle.damaged(kernel.file + " holds no pose");
   GRAFORMER_CUDA(cuModuleGetFunction, &function_, module, kernel.entry.c_str());
 }
 
 void GpuKernel::launch(KernelArguments arguments, CUstream stream) const {
-  std::array<void*, 27> addresses{&arguments.inputs,
-                                  &arguments.poses,
-                                  &arguments.constants,
-                                  &arguments.batch,
-                                  &arguments.table,
-                                  &arguments.scores,
-                                  &arguments.inputs_person_stride,
-                                  &arguments.inputs_point_stride,
-                                  &arguments.scores_person_stride,
-                                  &arguments.scores_point_stride,
-                                  &arguments.cameras,
-                                  &arguments.left_flags,
-                                  &arguments.left_bits,
-                                  &arguments.min_score,
-                                  &arguments.max_misfit};
-  const std::size_t first_lens_number = addresses.size() - arguments.lens.size();
-  for (std::size_t n = 0; n < arguments.lens.size(); ++n) addresses[first_lens_number + n] = &arguments.lens[n];
+  auto addresses = signature_.addresses(&arguments);
 
   // Whole waves of a block for each multiprocessor. The kernel deals the poses out, so the blocks fill evenly.
   const std::size_t wave_poses = block_poses_ * multiprocessors_;
@@ -108,9 +130,9 @@ KernelArguments LiftLaunches::next(const Request& request, std::size_t first, st
   arguments.scores_person_stride = static_cast<std::uint32_t>(request.score_strides.per_person);
   arguments.scores_point_stride = static_cast<std::uint32_t>(request.score_strides.per_point);
   arguments.cameras = address_in(request.device_input.cameras, first * kCameraFloats);
-  if (is_hand(bundle_.skeleton)) arguments.left_flags = address_in(request.device_input.left, first);
+  if (bundle_.is_for_hands()) arguments.left_flags = address_in(request.device_input.left, first);
   arguments.left_bits = left_bits(request, first, batch);
-  arguments.min_score = request.input.min_score.value_or(std::numeric_limits<float>::quiet_NaN());  // the model's own
+  arguments.min_score = request.min_score();
   arguments.max_misfit = request.input.max_misfit;
   arguments.lens = request.lens(first);
   return arguments;

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 
+#include "entry_point.hpp"
 #include "gpu.hpp"
 #include "request.hpp"
 
@@ -25,11 +26,12 @@ struct KernelArguments {
 
 class GpuKernel {
  public:
-  GpuKernel(const Gpu& gpu, CUmodule module, const Kernel& kernel);
+  GpuKernel(const Gpu& gpu, const Bundle& bundle, CUmodule module, const Kernel& kernel);
 
   void launch(KernelArguments arguments, CUstream stream) const;
 
  private:
+  Signature signature_;
   CUfunction function_ = nullptr;
   std::size_t multiprocessors_, block_poses_;
   unsigned block_threads_;

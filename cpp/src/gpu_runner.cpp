@@ -65,8 +65,8 @@ BufferedRunner::BufferedRunner(const Bundle& bundle, const Artifact& source)
   gpu.on_release([event = buffers_free_] { GRAFORMER_DRIVER(cuEventDestroy)(event); });
   if (bundle.has_file(kLiftStepsFile) && gpu.arch >= kLiftStepsArch) {
     const CUmodule module = gpu.load_module(bundle.file(kLiftStepsFile));
-    const GpuKernel before(gpu, module, lift_step("lift_before"));
-    const GpuKernel after(gpu, module, lift_step("lift_after"));
+    const GpuKernel before(gpu, bundle, module, lift_step("lift_before"));
+    const GpuKernel after(gpu, bundle, module, lift_step("lift_after"));
     lift_steps_.emplace(LiftSteps{LiftLaunches(gpu, bundle), before, after});
   }
 }

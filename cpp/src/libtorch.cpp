@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <sstream>
 
+#include "messages.hpp"
 #include "runner.hpp"
 
 namespace graformer {
@@ -18,15 +19,13 @@ auto guarded(Action action) {
   try {
     return action();
   } catch (const std::exception& error) {
-    const std::string message = error.what();
-    throw Error("LibTorch: " + message.substr(0, message.find('\n')));
+    unavailable("LibTorch: ", first_line(error.what()));
   }
 }
 
 class TorchRunner final : public Runner {
  public:
-  TorchRunner(const Bundle& bundle, const Artifact& source)
-      : Runner(source), joints_(bundle.joints()) {
+  TorchRunner(const Bundle& bundle, const Artifact& source) : Runner(source), joints_(bundle.joints()) {
     std::istringstream file(bundle.file(source.file));
     module_ = guarded([&] { return torch::jit::load(file, at::kCPU); });
   }
@@ -55,11 +54,8 @@ class TorchRunner final : public Runner {
 
 }  // namespace
 
-std::unique_ptr<Runner> open_libtorch(const Bundle& bundle, unsigned) {
-  for (const Artifact& artifact : bundle.required_artifacts("torchscript")) {
-    if (artifact.precision == "fp32") return std::make_unique<TorchRunner>(bundle, artifact);
-  }
-  bundle.damaged("it lists no FP32 TorchScript");
+std::unique_ptr<Runner> open_libtorch(const Bundle& bundle, const Artifact& artifact, unsigned) {
+  return std::make_unique<TorchRunner>(bundle, artifact);
 }
 
 }  // namespace graformer

@@ -18,18 +18,38 @@ std::string text(Parts... parts) {
   return stream.str();
 }
 
+std::string joined(const std::vector<std::string>& words, const char* separator);
+
+// The start of `words` that fits in so many bytes, without half a letter of UTF-8.
+std::string_view cut_to(std::string_view words, std::size_t bytes);
+
+// Another library's error, or words from a file, cut to fit inside one of our messages.
+std::string_view first_line(std::string_view words);
+
+// With a question mark for each byte that is no part of a printable letter. An error may quote a damaged file.
+std::string one_line_of_utf8(std::string_view words);
+
 template <typename... Parts>
 [[noreturn]] void fail(Parts... parts) {
-  throw Error(text(parts...));
+  throw Error(one_line_of_utf8(text(parts...)));
 }
 
-inline std::string joined(const std::vector<std::string>& words, const char* separator) {
-  std::string whole;
-  for (const std::string& word : words) {
-    if (!whole.empty()) whole += separator;
-    whole += word;
-  }
-  return whole;
+// A failure that is the machine's or a backend's, and not the input's. The C API gives it a status of its own.
+class Unavailable : public Error {
+ public:
+  using Error::Error;
+};
+
+template <typename... Parts>
+[[noreturn]] void unavailable(Parts... parts) {
+  throw Unavailable(one_line_of_utf8(text(parts...)));
+}
+
+// What a public class holds behind its pointer.
+template <typename Pointer>
+auto& unless_moved(const Pointer& state, const char* class_name) {
+  if (!state) fail("this ", class_name, " was moved from; use the one that it was moved to");
+  return *state;
 }
 
 }  // namespace graformer

@@ -3,6 +3,10 @@
 
 #include <vector>
 
+#if defined(__x86_64__) || defined(_M_X64)
+#define GRAFORMER_X86
+#endif
+
 namespace graformer {
 
 struct Instructions {
@@ -10,9 +14,9 @@ struct Instructions {
   const char* name;  // for the user
 };
 
-// The CPU kernel's instruction sets that this process can run, fastest first. Throws, with the reason, if none.
+// The generated code's instruction sets that this process can run, fastest first. Throws, with the reason, if none.
 std::vector<Instructions> runnable_instructions();
 
-unsigned usable_cores();
+bool has_sha_instructions();
 
 }  // namespace graformer

@@ -5,26 +5,17 @@
 #include <limits>
 
 #include "messages.hpp"
-#include "skeleton.hpp"
 
 namespace graformer {
 namespace {
 
-constexpr float kMinGuessScore = 0.05f;
+constexpr std::size_t kMaxPeople = std::numeric_limits<std::int32_t>::max();  // so that no product of sizes overflows
 constexpr std::size_t kMaxStride = std::numeric_limits<std::uint32_t>::max() / sizeof(float);  // the GPU kernel's
-
-const Layout* find_layout(const Bundle& bundle, std::string_view name, std::string_view suffix) {
-  for (const Layout& layout : bundle.layouts) {
-    const std::string_view whole = layout.name;
-    if (whole.substr(0, name.size()) == name && whole.substr(name.size()) == suffix) return &layout;
-  }
-  return nullptr;
-}
 
 // A layout that holds two hands is in the bundle twice, as NAME-left and NAME-right.
 const Layout& layout_for(const Bundle& bundle, const Input& input, std::size_t people) {
-  if (const Layout* layout = find_layout(bundle, input.layout, "")) return *layout;
-  if (const Layout* layout = find_layout(bundle, input.layout, input.side == Side::Left ? "-left" : "-right")) {
+  if (const Layout* layout = bundle.find_layout(input.layout)) return *layout;
+  if (const Layout* layout = bundle.find_layout(input.layout, input.side == Side::Left ? "-left" : "-right")) {
     if (people > 0 && input.side == Side::Unknown) {
       fail("layout ", input.layout, " holds both hands; choose one with the side, left or right");
     }
@@ -32,8 +23,8 @@ const Layout& layout_for(const Bundle& bundle, const Input& input, std::size_t p
   }
   std::vector<std::string> names;
   for (const Layout& layout : bundle.layouts) names.push_back(layout.name);
-  fail("layout '", input.layout, "' cannot feed a ", bundle.skeleton.name, " model; expected one of: ",
-       joined(names, ", "));
+  fail("layout '", first_line(input.layout), "' cannot feed a ", bundle.skeleton.name,
+       " model; expected one of: ", joined(names, ", "));
 }
 
 // For an array that, when packed, has `packed_floats` for each point.
@@ -62,6 +53,21 @@ std::optional<Camera> shared_camera_of(const Input& input, const DeviceInput& de
 
 }  // namespace
 
+void check_arrays(std::size_t people, std::initializer_list<const void*> arrays) {
+  if (people > kMaxPeople) fail("the number of people is ", people, "; expected at most ", kMaxPeople);
+  if (people > 0 && std::count(arrays.begin(), arrays.end(), nullptr) > 0) {
+    fail("the input or the output is a null pointer");
+  }
+}
+
+void check_apart(const float* input, std::size_t input_floats, const float* output, std::size_t output_floats) {
+  const auto input_start = reinterpret_cast<std::uintptr_t>(input);
+  const auto output_start = reinterpret_cast<std::uintptr_t>(output);
+  const bool overlap = input_start < output_start ? output_start - input_start < input_floats * sizeof(float)
+                                                  : input_start - output_start < output_floats * sizeof(float);
+  if (overlap) fail("the output overlaps the input; give it memory of its own");
+}
+
 Request::Request(const Bundle& bundle, const float* first_pixel, std::size_t count, const Input& given,
                  const DeviceInput& on_device)
     : input(given),
@@ -71,13 +77,10 @@ Request::Request(const Bundle& bundle, const float* first_pixel, std::size_t cou
       layout(layout_for(bundle, input, people)),
       pixel_strides(strides_for(input, layout.points, 2)),
       score_strides(strides_for(input, layout.points, 1)),
-      // By default weak points are guesses. Below a score that the caller names, they are missing.
-      seen_score(input.min_score.value_or(static_cast<float>(bundle.normalisation.min_score))),
-      guess_score(input.min_score.value_or(kMinGuessScore)),
-      is_hand_(is_hand(bundle.skeleton)),
-      fov_deg_(bundle.normalisation.fov_deg),
+      is_hand_(bundle.is_for_hands()),
+      fov_deg_(bundle.fov_deg),
       shared_camera_(shared_camera_of(input, device_input)) {
-  if (std::isnan(seen_score)) fail("min_score is NaN; expected a number, such as 0.3");
+  if (input.min_score && std::isnan(*input.min_score)) fail("min_score is nan; expected a number, such as 0.3");
   if (!(input.max_misfit > 0)) fail("max_misfit is ", input.max_misfit, "; expected a positive share, such as 0.15");
   if (is_hand_ && people > 0) check_sides();
   if (shared_camera_) shared_lens_ = shared_camera_->lens_numbers(fov_deg_);
@@ -104,6 +107,30 @@ bool Request::is_left(std::size_t person) const {
 bool Request::knows_focal_lengths() const {
   if (input.cameras == nullptr) return shared_camera_ && shared_camera_->knows_focal_length();
   return std::all_of(input.cameras, input.cameras + people, [](const Camera& one) { return one.knows_focal_length(); });
+}
+
+float Request::min_score() const { return input.min_score.value_or(std::numeric_limits<float>::quiet_NaN()); }
+
+void Request::check_apart_from(const float* output, std::size_t floats) const {
+  if (people == 0) return;
+  const std::size_t last_person = people - 1;
+  const std::size_t last_point = layout.points - 1;
+  check_apart(pixels, pixel_strides.at(last_person, last_point) + 2, output, floats);
+  if (input.scores != nullptr) check_apart(input.scores, score_strides.at(last_person, last_point) + 1, output, floats);
+}
+
+void Request::check_rows_hold(std::size_t point_floats) const {
+  const std::size_t floats = pixel_strides.at(0, layout.points - 1) + point_floats;
+  if (floats > pixel_strides.per_person) {
+    fail("person_stride is ", pixel_strides.per_person, ", but a person's points take ", floats, " floats");
+  }
+}
+
+std::size_t people_in(const std::vector<float>& points, const Request& nobody) {
+  nobody.check_rows_hold(2);
+  const std::size_t each = nobody.pixel_strides.per_person;
+  if (points.size() % each != 0) fail("got ", points.size(), " values; expected ", each, " a person");
+  return points.size() / each;
 }
 
 }  // namespace graformer

@@ -35,9 +35,7 @@ class DeviceRunner : public Runner {
 };
 
 // Each throws, with the reason, if it cannot serve here.
-std::unique_ptr<Runner> open_fused(const Bundle& bundle, unsigned threads);
-std::unique_ptr<Runner> open_tensorrt(const Bundle& bundle, unsigned threads);
-std::unique_ptr<Runner> open_fused_cpu(const Bundle& bundle, unsigned threads);
-std::unique_ptr<Runner> open_libtorch(const Bundle& bundle, unsigned threads);
+using Opener = std::unique_ptr<Runner>(const Bundle& bundle, const Artifact& artifact, unsigned threads);
+Opener open_fused, open_tensorrt, open_fused_cpu, open_libtorch;
 
 }  // namespace graformer

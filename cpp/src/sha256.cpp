@@ -4,13 +4,22 @@
 #include <cmath>
 #include <cstdint>
 
-#if defined(__x86_64__)
-#include <cpuid.h>
+#include "processor.hpp"
+
+#if defined(GRAFORMER_X86)
 #include <immintrin.h>
 #elif defined(__aarch64__) && (!defined(__clang__) || __clang_major__ >= 16)
 #define GRAFORMER_ARM_SHA
 #include <arm_neon.h>
-#include <sys/auxv.h>
+#endif
+
+// MSVC needs no leave to use an instruction.
+#if defined(__GNUC__) || defined(__clang__)
+#define GRAFORMER_TARGET(features) __attribute__((target(features)))
+#define GRAFORMER_UNROLL _Pragma("GCC unroll 16")
+#else
+#define GRAFORMER_TARGET(features)
+#define GRAFORMER_UNROLL
 #endif
 
 namespace graformer {
@@ -48,11 +57,11 @@ void absorb_portably(Digest& digest, const unsigned char* block, const RoundCons
   std::array<Word, 64> schedule{};
   for (std::size_t n = 0; n < kBlockBytes; ++n) schedule[n / 4] = schedule[n / 4] << 8 | block[n];
   for (std::size_t n = 16; n < 64; ++n) {
-    const Word far = schedule[n - 15];
-    const Word near = schedule[n - 2];
-    const Word far_mixed = rotate(far, 7) ^ rotate(far, 18) ^ far >> 3;
-    const Word near_mixed = rotate(near, 17) ^ rotate(near, 19) ^ near >> 10;
-    schedule[n] = schedule[n - 16] + far_mixed + schedule[n - 7] + near_mixed;
+    const Word older = schedule[n - 15];
+    const Word newer = schedule[n - 2];
+    const Word older_mixed = rotate(older, 7) ^ rotate(older, 18) ^ older >> 3;
+    const Word newer_mixed = rotate(newer, 17) ^ rotate(newer, 19) ^ newer >> 10;
+    schedule[n] = schedule[n - 16] + older_mixed + schedule[n - 7] + newer_mixed;
   }
   Digest state = digest;
   for (std::size_t n = 0; n < 64; ++n) {
@@ -67,17 +76,12 @@ void absorb_portably(Digest& digest, const unsigned char* block, const RoundCons
 }
 
 // With the processor's own instructions, four rounds are a step. `words` holds the schedule's last sixteen words.
-#if defined(__x86_64__)
-
-bool has_sha_instructions() {
-  unsigned a = 0, b = 0, c = 0, d = 0;
-  return __get_cpuid_count(7, 0, &a, &b, &c, &d) != 0 && (b & bit_SHA) != 0;
-}
+#if defined(GRAFORMER_X86)
 
 __m128i load_words(const void* address) { return _mm_loadu_si128(static_cast<const __m128i*>(address)); }
 
-__attribute__((target("sha,ssse3"))) void absorb_quickly(Digest& digest, const unsigned char* block,
-                                                         const RoundConstants& constants) {
+GRAFORMER_TARGET("sha,ssse3")
+void absorb_quickly(Digest& digest, const unsigned char* block, const RoundConstants& constants) {
   // The instructions hold the state as f, e, b, a and h, g, d, c.
   constexpr int kSwapNeighbours = 0xB1;
   const __m128i badc = _mm_shuffle_epi32(load_words(&digest[0]), kSwapNeighbours);
@@ -89,7 +93,7 @@ __attribute__((target("sha,ssse3"))) void absorb_quickly(Digest& digest, const u
   __m128i feba = feba_before;
   __m128i hgdc = hgdc_before;
   __m128i words[4];
-#pragma GCC unroll 16
+  GRAFORMER_UNROLL
   for (std::size_t step = 0; step < 16; ++step) {
     __m128i& next = words[step % 4];
     if (step < 4) {
@@ -114,14 +118,12 @@ __attribute__((target("sha,ssse3"))) void absorb_quickly(Digest& digest, const u
 
 #elif defined(GRAFORMER_ARM_SHA)
 
-bool has_sha_instructions() { return (getauxval(AT_HWCAP) & HWCAP_SHA2) != 0; }
-
-__attribute__((target("+crypto"))) void absorb_quickly(Digest& digest, const unsigned char* block,
-                                                       const RoundConstants& constants) {
+GRAFORMER_TARGET("+crypto")
+void absorb_quickly(Digest& digest, const unsigned char* block, const RoundConstants& constants) {
   uint32x4_t abcd = vld1q_u32(&digest[0]);
   uint32x4_t efgh = vld1q_u32(&digest[4]);
   uint32x4_t words[4];
-#pragma GCC unroll 16
+  GRAFORMER_UNROLL
   for (std::size_t step = 0; step < 16; ++step) {
     uint32x4_t& next = words[step % 4];
     if (step < 4) {
@@ -141,7 +143,6 @@ __attribute__((target("+crypto"))) void absorb_quickly(Digest& digest, const uns
 
 #else
 
-bool has_sha_instructions() { return false; }
 constexpr auto absorb_quickly = absorb_portably;
 
 #endif

@@ -1,286 +1,115 @@
-// Causal smoothing. It follows motion/smoothing.py, and tests/data/smoother_vectors.json holds the two alike.
-// Its core is the One Euro filter (Casiez, Roussel and Vogel, 2012): steady when a joint is slow, quick when it moves.
+#include "smoother.hpp"
+
 #include <algorithm>
 #include <cmath>
 #include <limits>
-#include <map>
 
-#include "bones.hpp"
 #include "messages.hpp"
-#include "skeleton.hpp"
+#include "request.hpp"
 
 namespace graformer {
 namespace {
 
-constexpr double kForgetAfterS = 1.0;
-constexpr double kBridgeS = 0.25;  // how long a track with no pose keeps its last one
-constexpr double kLearnBonesS = 2.0;
+constexpr double kDropAfterS = 2;  // by when the step itself has forgotten a track
 constexpr double kMinHeightM = 0.3, kMaxHeightM = 2.8;
 
-constexpr double kSwapLeapM = 0.15;
-constexpr double kMaxSwapS = 0.5;  // after this, the detector is taken to have been wrong before and right now
-constexpr double kSpikeM = 0.03, kMaxAccelerationMS2 = 100.0;
-
-constexpr double kSpeedCutoffHz = 3.0;
-constexpr double kLongStepM = 0.1;      // a joint that goes further in a frame has little to gain from its past
-constexpr double kDepthSlowness = 0.5;  // the cutoff in depth, over that in the image
-constexpr double kLead = 0.5;           // the share of its velocity by which a joint is carried on, to halve the lag
-constexpr double kMaxLeadS = 0.1;
-constexpr double kDistanceCutoffHz = 0.8;
-
-constexpr std::size_t kDepth = 2;  // the axis
-
-// A root as x / z, y / z and z. There is none until one in front of the camera is given.
-using Place = std::optional<Point>;
-
-// The share of the way to its input that a first-order low-pass filter goes in one step.
-double filter_gain(double cutoff_hz, double step_s) {
-  const double turn = cutoff_hz * (2 * 3.14159265358979323846 * step_s);
-  return turn / (1 + turn);
-}
-
-double median_of(double a, double b, double c) { return std::clamp(c, std::min(a, b), std::max(a, b)); }
-
-double length_of(double x, double y) { return std::sqrt(x * x + y * y); }
-
-bool all_finite(const float* values, std::size_t count) {
-  return std::all_of(values, values + count, [](float value) { return std::isfinite(value); });
-}
-
-Place place_of(const float* root) {
-  if (root == nullptr || !all_finite(root, 3) || root[kDepth] <= 0) return std::nullopt;
-  const double distance = root[kDepth];
-  return Point{root[0] / distance, root[1] / distance, distance};
-}
-
-const Skeleton& checked_for_smoothing(const Skeleton& skeleton, const SmootherOptions& options) {
-  if (skeleton.joint_names.empty()) fail("the skeleton has no joints");
-  if (!skeleton.bones.empty() && !is_tree(skeleton)) {
-    fail("the skeleton's bones must lead from joint 0 to every other joint, each after its parent's");
+void check_code(const Skeleton& skeleton) {
+  const LiftCode* code = skeleton.code.get();
+  if (code == nullptr || code->skeleton.joint_names != skeleton.joint_names || code->skeleton.bones != skeleton.bones) {
+    fail(
+        "the skeleton has no code to smooth with; expected a Lifter's skeleton(), unchanged, from a bundle of format "
+        "3 or later, which `gfdeploy compile OLD_BUNDLE --out NEW_BUNDLE` makes");
   }
-  if (!(options.min_cutoff_hz > 0 && options.beta >= 0)) {
+}
+
+void check_options(const SmootherOptions& options, const LiftCode& code) {
+  const bool are_finite = std::isfinite(options.min_cutoff_hz) && std::isfinite(options.beta);
+  if (!(are_finite && options.min_cutoff_hz > 0 && options.beta >= 0)) {
     fail("the cutoff is ", options.min_cutoff_hz, " and beta ", options.beta, "; expected above 0 and at least 0");
   }
-  if (!options.height_m) return skeleton;
+  if (!options.height_m) return;
   if (!(*options.height_m >= kMinHeightM && *options.height_m <= kMaxHeightM)) {
     fail("the height is ", *options.height_m, "; expected metres, from ", kMinHeightM, " to ", kMaxHeightM);
   }
-  if (!is_body(skeleton)) {
-    fail("a height sets the bones of a body, not those of a ", skeleton.name, " skeleton; leave it out");
+  if (!code.takes_height) {
+    fail("a height sets the bones of a body, not those of a ", code.skeleton.name, " skeleton; leave it out");
   }
-  return skeleton;
 }
 
 }  // namespace
 
-struct Smoother::State {
-  struct Track {
-    double time_s = 0;  // of its last pose
-    double age_s = 0;
-    double samples = 1;    // how many poses the bone lengths are the mean of
-    double swapped_s = 0;  // how long the detector has had left and right swapped
-    Pose given;            // the last pose given, with swaps undone
-    Pose pose;             // filtered
-    Pose velocity;
-    std::vector<double> lengths;
-    Place root;
-    Point root_velocity{};  // in metres a second
-  };
+void check_time(double time_s) {
+  if (!std::isfinite(time_s)) fail("the time is ", time_s, " s; expected a finite number");
+}
 
-  State(const Skeleton& skeleton, const SmootherOptions& chosen)
-      : options(chosen),
-        bones(checked_for_smoothing(skeleton, chosen)),
-        joints(skeleton.joint_names.size()),
-        given(joints),
-        expected(joints),
-        shown(joints),
-        measured(joints) {}
+TrackSmoother::TrackSmoother(const Skeleton& skeleton, const SmootherOptions& options)
+    : code_(skeleton.code), options_(options) {
+  check_code(skeleton);
+  check_options(options, *code_);
+}
 
-  void forget_ended_tracks() {
-    for (auto track = tracks.begin(); track != tracks.end();) {
-      const bool has_ended = time_s - track->second.time_s > kForgetAfterS;
-      track = has_ended ? tracks.erase(track) : std::next(track);
-    }
+void TrackSmoother::update(const std::vector<std::optional<Key>>& keys, double time_s, float* poses, float* roots,
+                           std::uint8_t* valid) {
+  for (auto track = tracks_.begin(); track != tracks_.end();) {
+    const double unseen_s = time_s - track->second.time_s;
+    track = unseen_s < 0 || unseen_s > kDropAfterS ? tracks_.erase(track) : std::next(track);
   }
-
-  // A finite pose, and optionally its root, moves a track on or begins it.
-  void take_in(std::int64_t id, const float* pose, const float* root) {
-    for (std::size_t j = 0; j < joints; ++j) given[j] = {pose[3 * j], pose[3 * j + 1], pose[3 * j + 2]};
-    const auto [entry, is_new] = tracks.try_emplace(id);
-    Track& track = entry->second;
-    if (is_new) {
-      begin(track, root);
-    } else {
-      advance(track, root);
-    }
-    track.given = given;
+  if (keys.empty()) return;
+  states_.assign(keys.size(), nullptr);
+  for (std::size_t person = 0; person < keys.size(); ++person) {
+    if (!keys[person]) continue;
+    Track& track = tracks_[*keys[person]];
     track.time_s = time_s;
+    track.state.resize(code_->track_bytes);
+    states_[person] = track.state.data();
   }
 
-  void begin(Track& track, const float* root) const {
-    track.pose = given;
-    track.velocity.resize(joints);
-    track.lengths.resize(joints);
-    bones.measure(given, track.lengths);
-    track.root = place_of(root);
-  }
+  LiftCall call;
+  call.count = keys.size();
+  call.states = states_.data();
+  call.poses = poses;
+  call.roots = roots;
+  call.valid = valid;
+  call.time_s = time_s;
+  call.min_cutoff_hz = options_.min_cutoff_hz;
+  call.beta = options_.beta;
+  call.height_m = options_.height_m.value_or(std::numeric_limits<double>::quiet_NaN());
+  code_->smooth(call);
+}
 
-  void advance(Track& track, const float* root) {
-    const double step_s = time_s - track.time_s;
-    const double lead_s = std::min(step_s, kMaxLeadS);
-    for (std::size_t j = 0; j < joints; ++j) {
-      for (std::size_t axis = 0; axis < 3; ++axis) {
-        expected[j][axis] = track.pose[j][axis] + track.velocity[j][axis] * lead_s;
-      }
-    }
+struct Smoother::State {
+  TrackSmoother tracks;
+  std::size_t pose_floats;
 
-    // The network gives a swapped person the wrong depth, so that is held until the swap is over.
-    const bool may_undo = track.swapped_s < kMaxSwapS;
-    const bool looks_swapped = undo_swaps(may_undo);
-    const bool swapped = looks_swapped && may_undo;
-    track.swapped_s = looks_swapped ? track.swapped_s + step_s : 0;
-    for (std::size_t j = 0; j < joints; ++j) {
-      if (swapped) given[j][kDepth] = track.pose[j][kDepth];
-      filter_joint(track, j, step_s);
-    }
-
-    track.age_s += step_s;
-    if (track.age_s <= kLearnBonesS) {
-      track.samples += 1;
-      bones.measure(track.pose, measured);
-      for (std::size_t j = 0; j < joints; ++j) track.lengths[j] += (measured[j] - track.lengths[j]) / track.samples;
-    }
-    if (root != nullptr) filter_root(track, place_of(root), swapped, step_s);
-  }
-
-  // Finds the parts whose sides fit far better exchanged, and exchanges them if it may. Gives whether there were any.
-  bool undo_swaps(bool may_undo) {
-    bool found_any = false;
-    for (const SidedPart& part : bones.sided_parts()) {
-      double straight = 0;
-      double crossed = 0;
-      for (const auto& [left, right] : part) {
-        for (std::size_t axis = 0; axis < kDepth; ++axis) {
-          const double across = given[left][axis] - given[right][axis];
-          const double expected_across = expected[left][axis] - expected[right][axis];
-          straight += (across - expected_across) * (across - expected_across);
-          crossed += (across + expected_across) * (across + expected_across);
-        }
-      }
-      const auto pairs = static_cast<double>(part.size());
-      if (std::sqrt(straight / pairs) <= 2 * std::sqrt(crossed / pairs) + kSwapLeapM) continue;
-      found_any = true;
-      if (!may_undo) continue;
-      for (const auto& [left, right] : part) std::swap(given[left], given[right]);
-    }
-    return found_any;
-  }
-
-  void filter_joint(Track& track, std::size_t j, double step_s) const {
-    Point& place = track.pose[j];
-    Point& velocity = track.velocity[j];
-    const double speed_gain = filter_gain(kSpeedCutoffHz, step_s);
-    const auto velocity_towards = [&](double goal, std::size_t axis) {
-      return velocity[axis] + speed_gain * ((goal - place[axis]) / step_s - velocity[axis]);
-    };
-
-    // A joint may stray from the median only as far as a limb can accelerate.
-    const double most_stray = kSpikeM + kMaxAccelerationMS2 / 2 * step_s * step_s;
-    Point target{};
-    for (std::size_t axis = 0; axis < 3; ++axis) {
-      const double median = median_of(given[j][axis], track.given[j][axis], expected[j][axis]);
-      target[axis] = std::clamp(given[j][axis], median - most_stray, median + most_stray);
-    }
-
-    // The speed in the image sets the cutoff, in depth too: what happens in depth alone is mostly noise.
-    const double speed = length_of(velocity_towards(target[0], 0), velocity_towards(target[1], 1));
-    const double cutoff_hz = options.min_cutoff_hz + options.beta * speed * (1 + speed * step_s / kLongStepM);
-    for (std::size_t axis = 0; axis < 3; ++axis) {
-      const double gain = filter_gain(axis == kDepth ? kDepthSlowness * cutoff_hz : cutoff_hz, step_s);
-      const double start = place[axis] + kLead * (expected[j][axis] - place[axis]);
-      const double filtered = start + gain * (target[axis] - start);
-      velocity[axis] = velocity_towards(filtered, axis);
-      place[axis] = filtered;
-    }
-  }
-
-  // A One Euro filter for the ray, and for the distance a slow alpha-beta filter, which follows a walk.
-  void filter_root(Track& track, const Place& given_place, bool swapped, double step_s) const {
-    if (!track.root) track.root = given_place;
-    if (!track.root) return;
-    Point& root = *track.root;
-    Point& velocity = track.root_velocity;
-    const Point target = given_place.value_or(root);
-
-    for (std::size_t axis = 0; axis < kDepth; ++axis) {
-      const double speed = (target[axis] - root[axis]) * root[kDepth] / step_s;
-      velocity[axis] += filter_gain(kSpeedCutoffHz, step_s) * (speed - velocity[axis]);
-    }
-    const double cutoff_hz = options.min_cutoff_hz + options.beta * length_of(velocity[0], velocity[1]);
-    for (std::size_t axis = 0; axis < kDepth; ++axis) {
-      root[axis] += filter_gain(cutoff_hz, step_s) * (target[axis] - root[axis]);
-    }
-
-    const double gain = filter_gain(kDistanceCutoffHz, step_s);
-    const double walked = velocity[kDepth] * step_s;
-    const double surprise = swapped ? 0 : target[kDepth] - root[kDepth] - walked;
-    velocity[kDepth] += gain * gain * surprise / step_s;
-    root[kDepth] += walked + gain * (2 - gain) * surprise;
-  }
-
-  // Writes a track's pose with its bone lengths, and optionally its root.
-  void show(const Track& track, float* pose, float* root) {
-    const double scale = options.height_m ? *options.height_m / std::max(bones.height_m(track.lengths), 1e-9) : 1;
-    bones.hold(track.pose, track.lengths, scale, shown);
-    for (std::size_t n = 0; n < 3 * joints; ++n) pose[n] = static_cast<float>(shown[n / 3][n % 3]);
-    if (root == nullptr) return;
-    constexpr double kUnknown = std::numeric_limits<double>::quiet_NaN();
-    const auto [x, y, distance] = track.root.value_or(Point{kUnknown, kUnknown, kUnknown});
-    root[0] = static_cast<float>(x * distance * scale);
-    root[1] = static_cast<float>(y * distance * scale);
-    root[2] = static_cast<float>(distance * scale);
-  }
-
-  const SmootherOptions options;
-  const Bones bones;
-  const std::size_t joints;
-  double time_s = -std::numeric_limits<double>::infinity();
-  std::map<std::int64_t, Track> tracks;
-
-  // Working memory, so that only a new track allocates.
-  Pose given, expected, shown;
-  std::vector<double> measured;
-  std::vector<std::int64_t> sorted_ids;
+  // Working memory.
+  std::vector<std::int64_t> sorted_ids = {};
+  std::vector<std::optional<TrackSmoother::Key>> keys = {};
 };
 
 Smoother::Smoother(const Skeleton& skeleton, const SmootherOptions& options)
-    : state_(std::make_unique<State>(skeleton, options)) {}
+    : state_(new State{TrackSmoother(skeleton, options), 3 * skeleton.joint_names.size()}) {}
 
 Smoother::Smoother(Smoother&&) noexcept = default;
 Smoother& Smoother::operator=(Smoother&&) noexcept = default;
 Smoother::~Smoother() = default;
 
-void Smoother::update(float* poses, std::size_t people, const std::int64_t* tracks, double time_s, float* roots) {
-  State& state = *state_;
-  if (people > 0 && (poses == nullptr || tracks == nullptr)) fail("the poses or the tracks are a null pointer");
-  if (!(std::isfinite(time_s) && time_s > state.time_s)) {
-    fail("the time is ", time_s, " s; expected one after the last frame's, ", state.time_s, " s");
-  }
-  state.time_s = time_s;
-  state.forget_ended_tracks();
-  state.sorted_ids.assign(tracks, tracks + people);
-  std::sort(state.sorted_ids.begin(), state.sorted_ids.end());
+Smoother::State& Smoother::state() const { return unless_moved(state_, "Smoother"); }
 
+void Smoother::update(float* poses, std::size_t people, const std::int64_t* tracks, double time_s, float* roots) {
+  State& live = state();
+  check_arrays(people, {poses, tracks});
+  if (roots != nullptr) check_apart(poses, people * live.pose_floats, roots, 3 * people);
+  check_time(time_s);
+  live.sorted_ids.assign(tracks, tracks + people);
+  std::sort(live.sorted_ids.begin(), live.sorted_ids.end());
+  live.keys.assign(people, std::nullopt);
   for (std::size_t person = 0; person < people; ++person) {
-    const std::int64_t id = tracks[person];
-    const auto [first, last] = std::equal_range(state.sorted_ids.begin(), state.sorted_ids.end(), id);
-    if (last - first > 1) continue;  // an id that repeats is no id
-    float* pose = poses + person * 3 * state.joints;
-    float* root = roots != nullptr ? roots + 3 * person : nullptr;
-    if (all_finite(pose, 3 * state.joints)) state.take_in(id, pose, root);
-    const auto track = state.tracks.find(id);
-    if (track != state.tracks.end() && time_s - track->second.time_s <= kBridgeS) state.show(track->second, pose, root);
+    const auto [first, end] = std::equal_range(live.sorted_ids.begin(), live.sorted_ids.end(), tracks[person]);
+    if (end - first == 1) live.keys[person].emplace(tracks[person], false, true);  // an id that repeats is no id
   }
+  live.tracks.update(live.keys, time_s, poses, roots, nullptr);
 }
+
+void Smoother::reset() { state().tracks.reset(); }
 
 }  // namespace graformer

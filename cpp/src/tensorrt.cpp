@@ -188,26 +188,10 @@ class EngineRunner final : public BufferedRunner {
   std::map<std::size_t, trt::IExecutionContext*> contexts_;
 };
 
-// The engine, or else the graph, of the bundle's precision. An INT8 bundle has FP16 too, in case its INT8 cannot serve.
-const Artifact& artifact_for_tensorrt(const Bundle& bundle) {
-  std::vector<std::string> precisions{bundle.precision};
-  if (bundle.precision == "int8") precisions.push_back("fp16");
-  for (const std::string& precision : precisions) {
-    const Artifact* graph = nullptr;
-    for (const Artifact& artifact : bundle.artifacts) {
-      if (artifact.precision != precision || !bundle.why_withdrawn(artifact).empty()) continue;
-      if (artifact.target == "tensorrt") return artifact;
-      if (artifact.file == graph_name(precision)) graph = &artifact;
-    }
-    if (graph != nullptr) return *graph;
-  }
-  fail("the bundle holds no engine and no ", bundle.precision, " graph; make one with `gfdeploy compile`");
-}
-
 }  // namespace
 
-std::unique_ptr<Runner> open_tensorrt(const Bundle& bundle, unsigned) {
-  return std::make_unique<EngineRunner>(bundle, artifact_for_tensorrt(bundle));
+std::unique_ptr<Runner> open_tensorrt(const Bundle& bundle, const Artifact& artifact, unsigned) {
+  return std::make_unique<EngineRunner>(bundle, artifact);
 }
 
 }  // namespace graformer

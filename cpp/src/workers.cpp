@@ -1,14 +1,12 @@
 #include "workers.hpp"
 
-#include <signal.h>
-#include <unistd.h>
-
 #include <algorithm>
 #include <condition_variable>
 #include <mutex>
-#include <system_error>
 #include <thread>
 #include <vector>
+
+#include "system.hpp"
 
 namespace graformer {
 
@@ -44,20 +42,16 @@ struct Workers::Pool {
   bool stopping = false;
 };
 
-Workers::Workers(unsigned threads) : pool_(std::make_unique<Pool>()), process_(getpid()) {
-  pool_->helpers.reserve(threads);
-  // The helpers inherit this mask, so the application's signals go to its own threads.
-  sigset_t every_signal, callers_mask;
-  sigfillset(&every_signal);
-  pthread_sigmask(SIG_SETMASK, &every_signal, &callers_mask);
-  try {
-    for (std::size_t thread = 1; thread < threads; ++thread) {
-      pool_->helpers.emplace_back(&Pool::help, pool_.get(), thread);
+Workers::Workers(unsigned threads) : pool_(std::make_unique<Pool>()), process_(process_id()) {
+  with_signals_blocked([&] {
+    try {
+      for (std::size_t thread = 1; thread < threads; ++thread) {
+        pool_->helpers.emplace_back(&Pool::help, pool_.get(), thread);
+      }
+    } catch (const std::exception&) {
+      // The system has no more threads or memory, so those that did start share the work.
     }
-  } catch (const std::system_error&) {
-    // The system starts no more, so those that did start share the work.
-  }
-  pthread_sigmask(SIG_SETMASK, &callers_mask, nullptr);
+  });
 }
 
 Workers::~Workers() {
@@ -74,7 +68,7 @@ Workers::~Workers() {
 }
 
 // A fork copies no threads.
-bool Workers::has_forked() const { return getpid() != process_; }
+bool Workers::has_forked() const { return process_id() != process_; }
 
 void Workers::share_out(std::size_t count, std::size_t chunk, const Work& work) {
   Pool& pool = *pool_;

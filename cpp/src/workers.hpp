@@ -1,8 +1,7 @@
 // Sharing a batch out among threads, in chunks of whole poses.
 #pragma once
 
-#include <sys/types.h>
-
+#include <cstdint>
 #include <functional>
 #include <memory>
 
@@ -28,7 +27,7 @@ class Workers {
   bool has_forked() const;
 
   std::unique_ptr<Pool> pool_;
-  pid_t process_;
+  std::uint32_t process_;
 };
 
 }  // namespace graformer

@@ -3,17 +3,16 @@
 #pragma once
 
 #include <cstdio>
+#include <fstream>
 #include <graformer/graformer.hpp>
-
-#include "../src/files.hpp"
 
 using Floats = std::vector<float>;
 
 inline Floats read_array(const std::string& name) {
   if (!std::filesystem::exists(name + ".in")) return {};
-  const std::string bytes = graformer::read_file(name + ".in");
-  Floats values(bytes.size() / sizeof(float));
-  bytes.copy(reinterpret_cast<char*>(values.data()), bytes.size());
+  Floats values(std::filesystem::file_size(name + ".in") / sizeof(float));
+  std::ifstream file(name + ".in", std::ios::binary);
+  file.read(reinterpret_cast<char*>(values.data()), static_cast<std::streamsize>(values.size() * sizeof(float)));
   return values;
 }
 

@@ -1,4 +1,5 @@
 // Lets the Python tests call the library on device memory.   gpu_driver command=NAME SETTING=VALUE...
+#include <map>
 #include <thread>
 
 #include "../src/gpu_runner.hpp"
@@ -16,7 +17,7 @@ class BufferedFusedKernel final : public BufferedRunner {
     const Gpu::Current current(gpu);
     const Kernel& oldest = source.kernels.front();
     constants_ = gpu.upload(bundle.file(source.file));
-    kernel_.emplace(gpu, gpu.load_module(bundle.file(oldest.file)), oldest);
+    kernel_.emplace(gpu, bundle, gpu.load_module(bundle.file(oldest.file)), oldest);
   }
 
  private:
@@ -28,12 +29,12 @@ class BufferedFusedKernel final : public BufferedRunner {
   std::optional<GpuKernel> kernel_;
 };
 
-// A Lifter's device calls, or with backend=buffered those of the runner above.
+// A Lifter's device calls, or with backend=buffered those of the runner above, on a bundle with only the fused kernel.
 class Subject {
  public:
   explicit Subject(const Settings& settings) : bundle(settings.text("bundle")) {
     if (settings.text("backend") == "buffered") {
-      buffered_.emplace(bundle, bundle.required_artifacts("fused").front());
+      buffered_.emplace(bundle, bundle.artifacts.at(0));
     } else {
       lifter_ = settings.lifter();
     }
