@@ -17,7 +17,7 @@ from graformer_deploy.cache import open_model
 from graformer_deploy.errors import InputError
 from graformer_deploy.pose.arguments import is_short, numbers, positive_misfit
 from graformer_deploy.pose.camera import Camera
-from graformer_deploy.pose.frontend import Batch, Lifts, Side, check_finite
+from graformer_deploy.pose.frontend import LiftBatch, Lifts, Side, check_finite
 from graformer_deploy.pose.geometry import MAX_INPUT, MAX_MISFIT
 from graformer_deploy.pose.people import People
 from graformer_deploy.runtime.backends import BACKENDS, GRAPHS
@@ -47,7 +47,7 @@ class Lifter:
         self.bones = bundle.manifest.skeleton.bones
         self.backend, self.precision, self.device = str(artifact.backend), artifact.precision, self.runner.device
         self.description = describe(bundle, artifact, self.runner)
-        self.steps = fastest_frontend(bundle)
+        self.processing = fastest_frontend(bundle)
         self._gpu_lift = GpuLift(bundle, self.runner) if isinstance(self.runner, GpuRunner) else None
         if self._gpu_lift is not None:
             # Rounding in the pre-processing can change each of the network's own roundings, on both paths.
@@ -133,7 +133,7 @@ class Lifter:
             side: For hands, `left` or `right`, once or for each.
             min_score: A point scored below this is missing. By default one below 0.3 is used if it is a likely guess.
             camera: What took the picture. With none, each person is taken to be on the camera's axis.
-            max_misfit: How far a pose may miss the person's joints, as a share of their size.
+            max_misfit: The largest reprojection error of a valid pose, as a share of the person's size.
             out, stream: As for `run`, if the pixels are on the GPU. Then `camera` and `side` may be there too.
         """
         camera, max_misfit = _chosen_camera(camera, image_size, focal_px), positive_misfit(max_misfit)
@@ -146,7 +146,7 @@ class Lifter:
         if not 0 < len(batch.pixels) <= _ROWS_AT_ONCE:
             return self._lift(batch, max_misfit).poses
         # A live loop need not pay for the other results.
-        poses = self.steps.poses(batch, self.runner.run, max_misfit)
+        poses = self.processing.poses(batch, self.runner.run, max_misfit)
         if math.isnan(poses[0, 0, 0]) and np.isnan(poses[:, 0, 0]).all():
             self.frontend.refuse_wrong_units(batch)
         return poses
@@ -215,7 +215,7 @@ class Lifter:
             raise InputError(f"poses has shape {poses.shape}; expected {shape}, as lift() gives")
         if not len(batch.pixels):
             return np.empty((0, 3), np.float32)
-        return self.steps.locate(batch, poses)
+        return self.processing.locate(batch, poses)
 
     def checked_batch(
         self,
@@ -225,35 +225,35 @@ class Lifter:
         camera: Camera | None,
         side: Side,
         min_score: float | None,
-    ) -> Batch:
+    ) -> LiftBatch:
         """`lift`'s arguments, which must be on the host."""
         if not isinstance(pixels, np.ndarray) and on_gpu(pixels):
             raise InputError("pixels is on a GPU, where only lift() and run() work; copy it to the host")
         return self.frontend.batch(pixels, layout, scores, camera, side, min_score)
 
-    def lift_and_survey(self, batch: Batch, max_misfit: float) -> tuple[Lifts, np.ndarray]:
+    def lift_and_survey(self, batch: LiftBatch, max_misfit: float) -> tuple[Lifts, np.ndarray]:
         """For a `Pipeline`: one frame's lifts, and each person's extent (B, 3)."""
         if not len(batch.pixels):
             return Lifts.empty(0, len(self.joint_names)), np.empty((0, 3))
-        lifts, extents = self.steps.lift_and_survey(batch, self.runner.run, max_misfit)
+        lifts, extents = self.processing.lift_and_survey(batch, self.runner.run, max_misfit)
         if not (lifts.valid[0] or lifts.valid.any()):
             self.frontend.refuse_wrong_units(batch)
         return lifts, extents
 
-    def _lift(self, batch: Batch, max_misfit: float) -> Lifts:
+    def _lift(self, batch: LiftBatch, max_misfit: float) -> Lifts:
         lifts = self._lift_rows(batch, positive_misfit(max_misfit))
         if not lifts.valid.any():
             self.frontend.refuse_wrong_units(batch)
         return lifts
 
-    def _lift_rows(self, batch: Batch, max_misfit: float) -> Lifts:
+    def _lift_rows(self, batch: LiftBatch, max_misfit: float) -> Lifts:
         count = len(batch.pixels)
         if 0 < count <= _ROWS_AT_ONCE:
-            return self.steps.lift(batch, self.runner.run, max_misfit)
+            return self.processing.lift(batch, self.runner.run, max_misfit)
         lifts = Lifts.empty(count, len(self.joint_names))
         for start in range(0, count, _ROWS_AT_ONCE):
             rows = slice(start, start + _ROWS_AT_ONCE)
-            parts = self.steps.lift(batch.rows(rows), self.runner.run, max_misfit)
+            parts = self.processing.lift(batch.rows(rows), self.runner.run, max_misfit)
             for whole, part in zip(lifts, parts, strict=True):
                 whole[rows] = part
         return lifts

@@ -76,9 +76,9 @@ class Pipeline:
         """Forget every track, as for a new video. Ids start from 0 again."""
         self._matcher, self._frame = Matcher(), 0
         self._smoother: MachineSmoother | _NumpySmoother | None = None
-        if self._smooth and isinstance(self._lifter.steps, MachineFrontend):
+        if self._smooth and isinstance(self._lifter.processing, MachineFrontend):
             height_m = math.nan if self._height_m is None else self._height_m
-            self._smoother = MachineSmoother(self._lifter.steps, Settings(height_m=height_m))
+            self._smoother = MachineSmoother(self._lifter.processing, Settings(height_m=height_m))
         elif self._smooth:
             self._smoother = _NumpySmoother(self._lifter.frontend.skeleton, self._height_m)
 
@@ -107,7 +107,7 @@ class Pipeline:
 
 
 def _smoothing_keys(tracks: list[int], left: list[bool], kept: list[int] | None) -> Sequence[Hashable]:
-    """A detector's id may serve two hands, and may once have been ours for someone else. None is no track."""
+    """A detector's id may name two hands, and may once have been ours for someone else. None is no track."""
     if kept is None:
         return [track if track >= 0 else None for track in tracks]
     return [

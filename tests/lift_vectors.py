@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from graformer_deploy.pose.camera import Camera
-from graformer_deploy.pose.frontend import Batch, Frontend, Lifts
+from graformer_deploy.pose.frontend import Frontend, LiftBatch, Lifts
 from graformer_deploy.pose.geometry import Normalisation
 from graformer_deploy.pose.skeleton import BODY16, HAND21
 from graformer_deploy.pose.synthetic.scenes import synthetic_poses
@@ -61,7 +61,7 @@ class Vectors:
     layout: str
     names: list[str]
     """Such as `wide: minus one`."""
-    batch: Batch
+    batch: LiftBatch
     """Pixels, scores, twelve lens numbers and `left` for each person. A lens of zeros is no camera."""
     inputs: np.ndarray
     """What the network must be given, for the people whose `expected.misfit` is not NaN."""
@@ -77,7 +77,7 @@ def vectors(model, rational=True):
     with np.load(PATH) as file:
         rows = rational | ~file[f"{model}_lens"][:, 9:].any(axis=1)
         held = {key.removeprefix(f"{model}_"): file[key][rows] for key in file if key.startswith(model)}
-    batch = Batch(
+    batch = LiftBatch(
         held["pixels"], held["scores"], frontend.table(layout), held["lens"], held["left"], frontend.thresholds(None)
     )
     expected = Lifts(*(held[name] for name in Lifts._fields))
@@ -115,7 +115,7 @@ def _make(model):
             rows.append((f"{camera_name}: {name}", pixels, scores, frontend.lens(camera)[0]))
     names, *arrays = zip(*rows, strict=True)
     pixels, scores, lens = (np.array(array, np.float32) for array in arrays)
-    batch = Batch(pixels, scores, frontend.table(layout), lens, left, frontend.thresholds(None))
+    batch = LiftBatch(pixels, scores, frontend.table(layout), lens, left, frontend.thresholds(None))
     view = frontend.view(batch)
     inputs, output = view.inputs.astype(np.float32), (poses @ view.rotation.swapaxes(1, 2)).astype(np.float32)
     lifts = frontend.lift(batch, lambda _: output)

@@ -200,12 +200,12 @@ def test_format_2_opens(backend):
     assert np.isfinite(lifter.lift(100 * inputs + 500, "body16", (1000, 1000), max_misfit=np.inf)).all()
 
 
-@pytest.mark.parametrize(("version", "steps"), [(1, "Frontend"), (2, "Format2Frontend")])
-def test_earlier_formats_give_what_their_release_gave(version, steps):
+@pytest.mark.parametrize(("version", "processing"), [(1, "Frontend"), (2, "Format2Frontend")])
+def test_earlier_formats_give_what_their_release_gave(version, processing):
     """The results were stored by release 0.2.0, which wrote format 2."""
     bundle, held = read_bundle(DATA / f"format{version}" / "bundle"), np.load(DATA / "released_lifts.npz")
     lifter = Lifter(bundle, next(each for each in bundle.manifest.artifacts if each.file == "model.fp32.onnx"))
-    assert type(lifter.steps).__name__ == steps
+    assert type(lifter.processing).__name__ == processing
     lifts = lifter.lift_in_full(held["points"], "coco17", camera=CAMERAS["wide"], max_misfit=np.inf)
     for name in Lifts._fields:
         np.testing.assert_allclose(getattr(lifts, name), held[f"format{version}_{name}"], rtol=1e-3, atol=1e-4)

@@ -44,7 +44,7 @@ class Artifact(Struct, frozen=True):
     mean_drift_mm: float = 0.0
     max_drift_mm: float = 0.0
     worst_kind: str | None = None
-    """The kind of person with the largest mean drift."""
+    """The evaluation slice with the largest mean drift."""
     worst_kind_drift_mm: float | None = None
     """That mean, which is what the budget holds."""
     budget_mm: float = 0.0
@@ -83,9 +83,9 @@ class Manifest(Struct, frozen=True, kw_only=True):
     skipped: dict[str, str]
     assumed: list[str]
     int8: Int8Plan | None = None
-    """With fixed ranges, for ONNX Runtime and TensorRT."""
+    """Static quantisation, for ONNX Runtime and TensorRT."""
     int8_fused_cpu: Int8Plan | None = None
-    """With ranges found at run time."""
+    """Dynamic quantisation, for the CPU kernel."""
     files: dict[str, str] = {}
     prior: list[list[list[float]]] | None = None
     """What missing joints are filled in from, as `pose.prior` makes it."""

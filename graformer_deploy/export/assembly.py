@@ -27,7 +27,7 @@ _TIMED_BATCH, _TIMED_CALLS = 64, 9
 
 
 class Reference:
-    """People of every kind, and the FP32 network's poses for them."""
+    """People of every evaluation slice, and the FP32 network's poses for them."""
 
     def __init__(self, sample: Sample, poses: np.ndarray) -> None:
         self.sample, self.poses = sample, poses
@@ -160,7 +160,7 @@ class Assembly:
         return replace(artifact, probe_limit_mm=max(artifact.budget_mm, _PROBE_MARGIN * float(on_probes.mean())))
 
     def _judged(self, artifact: Artifact, drift_mm: np.ndarray, ran: bool, sample: Sample | None = None) -> Artifact:
-        """The artifact with its drift recorded. Raises CheckError if the worst kind of person is over the budget."""
+        """The artifact with its drift recorded. Raises CheckError if the worst evaluation slice is over the budget."""
         budget_mm, mean_mm = self._job.budgets_mm[artifact.precision], float(drift_mm.mean())
         kind, worst_mm = sample.worst(drift_mm) if sample else (None, mean_mm)
         if not worst_mm <= budget_mm:

@@ -29,7 +29,7 @@ def write(job: Job) -> list[Artifact]:
         raise UnavailableError("the fused kernel multiplies in FP16; compile with --precision fp16")
     kernels = [Kernel(f"fused.sm_{arch}.ptx", arch, ENTRY, BLOCK_POSES, BLOCK_THREADS) for arch in (TURING, AMPERE)]
     for arch in job.archs:
-        kernel_for(kernels, arch)  # the two files serve every GPU that can be served, so naming one only checks it
+        kernel_for(kernels, arch)  # the two files cover every supported GPU, so naming one only checks it
     if job.only_here:
         kernels = [kernel_for(kernels, current_gpu().arch)]
     for kernel in kernels:
@@ -50,7 +50,7 @@ def write_lift_steps(job: Job) -> None:
 
 @torch.inference_mode()
 def simulate(bundle: Bundle, artifact: Artifact, inputs: np.ndarray) -> np.ndarray:
-    """The folded model's poses when, as in the kernel, the products between its two end layers take FP16 operands."""
+    """The folded model's poses when, as in the kernel, the GEMMs between its two end layers take FP16 operands."""
     model = fold(network_in(bundle))
     x = model.embed(torch.tensor(inputs))
     with _HalfOperands():

@@ -47,7 +47,7 @@ class LiftGraph(nn.Module):
         for_each_point = (xp.take(camera, [column] * len(table.points)) for column in range(1, _CAMERA_NUMBERS))
         lens = Lens(camera[:, :1], *for_each_point)
         prepared = geometry.prepare(
-            geometry.Points(*xp.take(points, table.points.tolist()).unbind(dim=2)),
+            geometry.Keypoints(*xp.take(points, table.points.tolist()).unbind(dim=2)),
             table.weights,
             lens,
             lens.fx < lens.fx if left is None else left[:, None],

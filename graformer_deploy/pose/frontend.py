@@ -30,8 +30,6 @@ from graformer_deploy.pose.operations import ArrayOperations
 from graformer_deploy.pose.prior import pose_prior
 from graformer_deploy.pose.skeleton import SKELETONS, Skeleton
 
-MIN_PIXEL = geometry.MIN_PIXEL
-
 OVERFLOW = "the network overflowed on this input; compile it with --precision fp32"
 _FAULTS = {
     Fault.FRACTIONS: (
@@ -79,7 +77,7 @@ class LayoutTable(NamedTuple):
     count: int  # type: ignore[assignment]  # of all the layout's points
 
 
-class Batch(NamedTuple):
+class LiftBatch(NamedTuple):
     """The arguments of `lift`, once checked. `lens` and `left` have one row for everybody, or one for each."""
 
     pixels: np.ndarray  # (B, K, 2) of any real type; or (B, K, 3), of which `scores` is the last column
@@ -89,7 +87,7 @@ class Batch(NamedTuple):
     left: np.ndarray  # bool (1 or B,)
     thresholds: Thresholds
 
-    def rows(self, rows: slice) -> "Batch":
+    def rows(self, rows: slice) -> "LiftBatch":
         return self._replace(
             pixels=self.pixels[rows],
             scores=None if self.scores is None else self.scores[rows],
@@ -127,14 +125,16 @@ class Frontend:
         camera: Camera | None = None,
         side: Side = None,
         min_score: float | None = None,
-    ) -> Batch:
+    ) -> LiftBatch:
         """Check the arguments, which are those of `Lifter.lift`."""
         points, scores, table = self._points(pixels, scores, layout, side)
         count = len(points)
         lens, left = self.lens(camera, count), self.left(side if count else "right", count)
-        return Batch(points, scores, table, lens, left, self.thresholds(min_score))
+        return LiftBatch(points, scores, table, lens, left, self.thresholds(min_score))
 
-    def graph_batch(self, points: ArrayLike, camera: ArrayLike, left: ArrayLike | None, layout: str | None) -> Batch:
+    def graph_batch(
+        self, points: ArrayLike, camera: ArrayLike, left: ArrayLike | None, layout: str | None
+    ) -> LiftBatch:
         """From the lift graph's inputs, of which only the shapes are checked."""
         triples, vectors = numbers(points, "points", np.float32), numbers(camera, "camera", np.float32)
         if triples.ndim != 3 or triples.shape[2] != 3:
@@ -204,7 +204,7 @@ class Frontend:
             raise InputError(f"min_score is {min_score!r}; expected a number, such as {MIN_SCORE}")
         return Thresholds.cut_at(float(score))
 
-    def prepare(self, batch: Batch) -> geometry.Prepared:
+    def prepare(self, batch: LiftBatch) -> geometry.Prepared:
         with np.errstate(all="ignore"):  # missing points are NaN or worse until they are masked
             return geometry.prepare(
                 self._used_points(batch),
@@ -218,7 +218,7 @@ class Frontend:
                 self._numpy,
             )
 
-    def lift(self, batch: Batch, network: Network, max_misfit: float = MAX_MISFIT) -> Lifts:
+    def lift(self, batch: LiftBatch, network: Network, max_misfit: float = MAX_MISFIT) -> Lifts:
         """Lift at least one person. `network` is a runner's `run`."""
         prepared = self.prepare(batch)
         output = network(np.stack([prepared.input_x, prepared.input_y], axis=-1).astype(np.float32))
@@ -233,34 +233,34 @@ class Frontend:
                 misfit=finished.misfit[:, 0].astype(np.float32),
             )
 
-    def poses(self, batch: Batch, network: Network, max_misfit: float) -> np.ndarray:
+    def poses(self, batch: LiftBatch, network: Network, max_misfit: float) -> np.ndarray:
         return self.lift(batch, network, max_misfit).poses
 
-    def lift_and_survey(self, batch: Batch, network: Network, max_misfit: float) -> tuple[Lifts, np.ndarray]:
+    def lift_and_survey(self, batch: LiftBatch, network: Network, max_misfit: float) -> tuple[Lifts, np.ndarray]:
         """`lift`, and each person's extent for the tracker."""
         return self.lift(batch, network, max_misfit), self.survey(batch)[0]
 
-    def locate(self, batch: Batch, poses: np.ndarray) -> np.ndarray:
+    def locate(self, batch: LiftBatch, poses: np.ndarray) -> np.ndarray:
         """The roots (B, 3) that best put these poses (B, J, 3) on the batch's points."""
         prepared = self.prepare(batch)
         with np.errstate(all="ignore"):
             root = geometry.locate(prepared, list(poses.transpose(2, 0, 1)), self._numpy)
             return np.hstack(root).astype(np.float32)
 
-    def survey(self, batch: Batch) -> tuple[np.ndarray, np.ndarray]:
+    def survey(self, batch: LiftBatch) -> tuple[np.ndarray, np.ndarray]:
         """Each person's extent (B, 3) and `Fault` (B,), as in `geometry.Survey`."""
         with np.errstate(all="ignore"):
             extent, fault = geometry.survey(self._used_points(batch), batch.thresholds, self._numpy)
         return np.hstack(extent).astype(np.float32), fault[:, 0].astype(np.uint8)
 
-    def refuse_wrong_units(self, batch: Batch) -> None:
+    def refuse_wrong_units(self, batch: LiftBatch) -> None:
         """Raise if everybody has the same `Fault`. Beside people who have none, one such person is only NaN."""
         extents, faults = self.survey(batch)
-        found = set(faults[extents[:, 2] > 0].tolist())
-        if len(found) == 1 and (message := _FAULTS.get(found.pop())):
+        distinct = set(faults[extents[:, 2] > 0].tolist())
+        if len(distinct) == 1 and (message := _FAULTS.get(distinct.pop())):
             raise InputError(message)
 
-    def view(self, batch: Batch) -> View:
+    def view(self, batch: LiftBatch) -> View:
         """The network's inputs as `lift` makes them, for training, calibrating and scoring."""
         prepared = self.prepare(batch)
         if not prepared.usable.any():
@@ -275,7 +275,7 @@ class Frontend:
         side: Side = None,
         min_score: float | None = None,
     ) -> tuple[np.ndarray, np.ndarray]:
-        """The model's joints in pixels (B, J, 2), without guesses, and which were found (B, J)."""
+        """The model's joints in pixels (B, J, 2), without guesses, and which are present (B, J)."""
         points, scores, table = self._points(pixels, scores, layout, side)
         present = present_points(points, scores, self.thresholds(min_score).seen)
         used, matrix = table.points, table.weights.T.astype(float)
@@ -293,11 +293,11 @@ class Frontend:
         check_points_shape(shape, table.count, layout or self.skeleton.name, scores is not None)
         return points, points[..., 2] if shape[2] == 3 else _scores_of(points, scores), table
 
-    def _used_points(self, batch: Batch) -> geometry.Points:
+    def _used_points(self, batch: LiftBatch) -> geometry.Keypoints:
         used = batch.table.points
         pixels: np.ndarray = batch.pixels[:, used].astype(self.dtype)
         scores = np.inf if batch.scores is None else _as_float32(batch.scores[:, used])
-        return geometry.Points(pixels[..., 0], pixels[..., 1], scores)
+        return geometry.Keypoints(pixels[..., 0], pixels[..., 1], scores)
 
     @property
     def _numpy(self) -> ArrayOperations:

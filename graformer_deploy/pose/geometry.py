@@ -71,7 +71,7 @@ class Normalisation(Struct, frozen=True, forbid_unknown_fields=True):
             raise InputError(f"expected a radius in (0, 10], a view in (0, 180) and a share in (0, 1]; got {self}")
 
 
-class Points(NamedTuple):
+class Keypoints(NamedTuple):
     """A detector's output, in pixels."""
 
     x: Array
@@ -172,7 +172,7 @@ class Finished(NamedTuple):
 
 
 def prepare(
-    points: Points,
+    points: Keypoints,
     weights: Array,
     lens: Lens,
     left: Array,
@@ -202,10 +202,10 @@ def prepare(
         return _within_reach(gather(x, y, is_seen | is_guess, weights, xp), Joints(*seen_joints), skeleton, xp)
 
     joints = Joints(*xp.only_if(_count(is_guess, xp) > 0, add_guesses, joints))
-    found = joints.weight > 0
+    present = joints.weight > 0
 
     # With no camera there is no telling where a person is, so they are put on its axis.
-    centre_x, centre_y, _ = _centre_and_spread(joints.x, joints.y, _shares(found, xp), xp)
+    centre_x, centre_y, _ = _centre_and_spread(joints.x, joints.y, _mean_weights(present, xp), xp)
     off_axis = xp.number(~has_camera)
     joints = Joints(joints.x - off_axis * centre_x, joints.y - off_axis * centre_y, joints.weight)
 
@@ -213,13 +213,13 @@ def prepare(
     if prior is not None:
         missing = ~(joints.weight > whole)
         x, y = _filled_in(joints, missing, prior, xp)
-        usable, found = usable & can_fill(missing, skeleton, xp), found | missing
+        usable, present = usable & can_fill(missing, skeleton, xp), present | missing
     if norm.two_conventions:  # a layout that has no spine of its own is a detector's
         is_spine = xp.per_joint([float(name == "spine") for name in skeleton.joint_names]) > 0
-        found = found & ~(is_spine & (xp.concentration(weights) < _WHOLE))
+        present = present & ~(is_spine & (xp.concentration(weights) < _WHOLE))
 
     mirror = 1 - 2 * xp.number(left)
-    input_x, input_y, turn, enough, radius = normalise(x * mirror, y, found, skeleton, norm, xp)
+    input_x, input_y, turn, enough, radius = normalise(x * mirror, y, present, skeleton, norm, xp)
     radius_px = radius * xp.where(has_camera, lens.fx, MAX_PIXEL)
     usable = usable & enough & (radius_px > _MIN_RADIUS_PX)
     return Prepared(input_x, input_y, turn, mirror, usable, joints, seen, has_camera, radius_px)
@@ -251,11 +251,11 @@ def locate(prepared: Prepared, pose: Sequence[Array], xp: Operations) -> tuple[A
     return tuple(xp.where(prepared.usable & prepared.has_camera, axis, np.nan) for axis in root)
 
 
-def survey(points: Points, thresholds: Thresholds, xp: Operations) -> Survey:
+def survey(points: Keypoints, thresholds: Thresholds, xp: Operations) -> Survey:
     """Where a person is, for the tracker; and, for an error's message, whether their points are in the wrong units."""
     is_seen = is_point(points.x, points.y) & (points.score >= thresholds.seen)
     x, y = xp.where(is_seen, points.x, 0.0), xp.where(is_seen, points.y, 0.0)
-    centre_x, centre_y, spread = _centre_and_spread(x, y, _shares(is_seen, xp), xp)
+    centre_x, centre_y, spread = _centre_and_spread(x, y, _mean_weights(is_seen, xp), xp)
     radius = xp.where(_count(is_seen, xp) > 0, xp.sqrt(xp.at_least(spread, _MIN_RADIUS_PX**2)), 0.0)
 
     like_pixels = (abs(x) >= MIN_PIXEL) | (abs(y) >= MIN_PIXEL)
@@ -278,48 +278,48 @@ def gather(x: Array, y: Array, present: Array, weights: Array, xp: Operations) -
 
 
 def normalise(
-    x: Array, y: Array, found: Array, skeleton: Skeleton, norm: Normalisation, xp: Operations
+    x: Array, y: Array, present: Array, skeleton: Skeleton, norm: Normalisation, xp: Operations
 ) -> tuple[Array, Array, Turn, Array, Array]:
     """Turn a camera to each person, whose joints are on the plane z = 1, and bring them to the model's size.
 
-    Returns the network's x and y, the turn, whether enough joints were found, and the person's radius in radians.
+    Returns the network's x and y, the turn, whether enough joints are present, and the person's radius in radians.
     """
-    shares = _shares(found, xp)
-    turn = Turn.towards(xp.total(shares * x), xp.total(shares * y), xp)
+    mean_weights = _mean_weights(present, xp)
+    turn = Turn.towards(xp.total(mean_weights * x), xp.total(mean_weights * y), xp)
     right, down, ahead = turn.apply(x, y, 1.0)
     depth = xp.at_least(ahead, _MIN_DEPTH)
     x, y = right / depth, down / depth
 
-    centre_x, centre_y, spread = _centre_and_spread(x, y, shares, xp)
+    centre_x, centre_y, spread = _centre_and_spread(x, y, mean_weights, xp)
     radius = xp.sqrt(spread)
-    enough = (_count(found, xp) >= norm.min_joint_share * skeleton.joints) & (radius > _MIN_RADIUS)
+    enough = (_count(present, xp) >= norm.min_joint_share * skeleton.joints) & (radius > _MIN_RADIUS)
     scale = xp.number(enough) * norm.radius / xp.at_least(radius, _MIN_RADIUS)
-    x, y = _fill_gaps([(x - centre_x) * scale, (y - centre_y) * scale], found, skeleton, xp)
+    x, y = _fill_gaps([(x - centre_x) * scale, (y - centre_y) * scale], present, skeleton, xp)
     return x + norm.centre[0], y + norm.centre[1], turn, enough, radius
 
 
 def fit(pose: Sequence[Array], joints: Joints, seen: Array, xp: Operations) -> tuple[tuple[Array, ...], Array]:
     """The root's place that best puts a pose on the rays through its seen joints, and the misfit that remains.
 
-    The misfit is the root mean square distance from the projected pose to those joints, over their radius.
+    The misfit is the reprojection error (root mean square) at those joints, over their radius.
     """
     x, y, z = pose
-    shares = _shares(seen, xp)
-    centre_x, centre_y, spread = _centre_and_spread(joints.x, joints.y, shares, xp)
+    mean_weights = _mean_weights(seen, xp)
+    centre_x, centre_y, spread = _centre_and_spread(joints.x, joints.y, mean_weights, xp)
     # Each joint asks that: its ray * the root's depth - the root's x or y = its offset. This is least squares.
     offset_x, offset_y = x - joints.x * z, y - joints.y * z
     agreement = (joints.x - centre_x) * offset_x + (joints.y - centre_y) * offset_y
-    root_z = xp.total(shares * agreement) / (spread + _TINY)
-    root_x = centre_x * root_z - xp.total(shares * offset_x)
-    root_y = centre_y * root_z - xp.total(shares * offset_y)
+    root_z = xp.total(mean_weights * agreement) / (spread + _TINY)
+    root_x = centre_x * root_z - xp.total(mean_weights * offset_x)
+    root_y = centre_y * root_z - xp.total(mean_weights * offset_y)
 
     depth = xp.at_least(z + root_z, 1e-6)  # a joint behind the camera misses by far
     miss_x, miss_y = (x + root_x) / depth - joints.x, (y + root_y) / depth - joints.y
-    misfit = xp.sqrt(xp.total(shares * (miss_x * miss_x + miss_y * miss_y)) / (spread + _TINY))
+    misfit = xp.sqrt(xp.total(mean_weights * (miss_x * miss_x + miss_y * miss_y)) / (spread + _TINY))
     return (root_x, root_y, root_z), misfit
 
 
-def _scores_too_high(points: Points, is_seen: Array, thresholds: Thresholds, xp: Operations) -> Array:
+def _scores_too_high(points: Keypoints, is_seen: Array, thresholds: Thresholds, xp: Operations) -> Array:
     """On a scale of 0 to 100, hidden points would pass for seen ones. With no scores, each is infinite."""
     is_high = is_seen & (points.score > thresholds.ceiling) & (points.score < _MAX_SCORE)
     return 2 * _count(is_high, xp) > _count(is_seen, xp)
@@ -328,11 +328,11 @@ def _scores_too_high(points: Points, is_seen: Array, thresholds: Thresholds, xp:
 def _flattened(pose: Sequence[Array], prepared: Prepared, xp: Operations) -> tuple[Array, Array, float]:
     """The pose, pressed along the ray through the person's centre onto the plane z = 0."""
     x, y, z = pose
-    shares = _shares(prepared.seen, xp)
-    return x - z * xp.total(shares * prepared.joints.x), y - z * xp.total(shares * prepared.joints.y), 0.0
+    mean_weights = _mean_weights(prepared.seen, xp)
+    return x - z * xp.total(mean_weights * prepared.joints.x), y - z * xp.total(mean_weights * prepared.joints.y), 0.0
 
 
-def _rays(points: Points, lens: Lens, has_camera: Array, xp: Operations) -> tuple[Array, Array, Array]:
+def _rays(points: Keypoints, lens: Lens, has_camera: Array, xp: Operations) -> tuple[Array, Array, Array]:
     """Pixels as points on the plane z = 1, and a mask of the real ones. With no camera they are seen from far away."""
     x = xp.where(has_camera, (points.x - lens.cx) / lens.fx, points.x / MAX_PIXEL)
     y = xp.where(has_camera, (points.y - lens.cy) / lens.fy, points.y / MAX_PIXEL)
@@ -346,7 +346,7 @@ def _rays(points: Points, lens: Lens, has_camera: Array, xp: Operations) -> tupl
     return x, y, real & (abs(x) + abs(y) < _MAX_RAY) & (lens.fx >= 0) & (lens.fy >= 0)
 
 
-def _in_frame(points: Points, lens: Lens, has_camera: Array) -> Array:
+def _in_frame(points: Keypoints, lens: Lens, has_camera: Array) -> Array:
     """The lift graph is not told the image's size, so the frame is taken to be centred on the principal point."""
     across = abs(points.x - lens.cx) < _FRAME_SHARE * lens.cx
     down = abs(points.y - lens.cy) < _FRAME_SHARE * lens.cy
@@ -355,10 +355,10 @@ def _in_frame(points: Points, lens: Lens, has_camera: Array) -> Array:
 
 def _within_reach(guessed: Joints, seen: Joints, skeleton: Skeleton, xp: Operations) -> Joints:
     """The joints with their guesses, except where a guess is further from what was seen than bones could reach."""
-    found = seen.weight > 0
-    centre_x, centre_y, spread = _centre_and_spread(seen.x, seen.y, _shares(found, xp), xp)
+    present = seen.weight > 0
+    centre_x, centre_y, spread = _centre_and_spread(seen.x, seen.y, _mean_weights(present, xp), xp)
     levels = xp.per_joint([depth + 1.0 for depth in _depths(skeleton)])  # the centre, above the root, is level 0
-    anchor_x, anchor_y, anchor_level = _fill_gaps([seen.x - centre_x, seen.y - centre_y, levels], found, skeleton, xp)
+    anchor_x, anchor_y, anchor_level = _fill_gaps([seen.x - centre_x, seen.y - centre_y, levels], present, skeleton, xp)
     step_x, step_y = guessed.x - centre_x - anchor_x, guessed.y - centre_y - anchor_y
     reach = _REACH + _REACH_PER_BONE * (levels - anchor_level)
     near = step_x * step_x + step_y * step_y < reach * reach * spread
@@ -371,7 +371,7 @@ def _filled_in(joints: Joints, missing: Array, prior: np.ndarray, xp: Operations
     def fill(*axes: Array) -> tuple[Array, ...]:
         filled = []
         for values, precision in zip(axes, prior, strict=True):
-            centre = xp.total(_shares(~missing, xp) * values)  # float32 needs small numbers here
+            centre = xp.total(_mean_weights(~missing, xp) * values)  # float32 needs small numbers here
             offsets = likeliest(xp.where(missing, 0.0, values - centre), missing, precision, xp)
             filled.append(xp.where(missing, centre + offsets, values))
         return tuple(filled)
@@ -379,10 +379,10 @@ def _filled_in(joints: Joints, missing: Array, prior: np.ndarray, xp: Operations
     return xp.only_if(_count(missing, xp) > 0, fill, (joints.x, joints.y))
 
 
-def _fill_gaps(values: list[Array], found: Array, skeleton: Skeleton, xp: Operations) -> list[Array]:
-    """Give each missing joint the values of the nearest found joint on its way to the root, or 0 if there is none."""
-    gap = xp.number(~found)
-    values = [xp.where(found, value, 0.0) for value in values]
+def _fill_gaps(values: list[Array], present: Array, skeleton: Skeleton, xp: Operations) -> list[Array]:
+    """Give each missing joint the values of the nearest present joint on its way to the root, or 0 if there is none."""
+    gap = xp.number(~present)
+    values = [xp.where(present, value, 0.0) for value in values]
     parents = dict(skeleton.bones)
     ancestors = [parents.get(joint, 0) for joint in range(skeleton.joints)]
     for _ in range(max(_depths(skeleton)).bit_length()):  # each round looks twice as far up
@@ -404,20 +404,20 @@ def _count(mask: Array, xp: Operations) -> Array:
     return xp.total(xp.number(mask))
 
 
-def _shares(mask: Array, xp: Operations) -> Array:
+def _mean_weights(mask: Array, xp: Operations) -> Array:
     """Weights that take the mean over the joints of a mask."""
     ones = xp.number(mask)
     return ones / xp.at_least(xp.total(ones), 1.0)
 
 
-def _centre_and_spread(x: Array, y: Array, shares: Array, xp: Operations) -> tuple[Array, Array, Array]:
+def _centre_and_spread(x: Array, y: Array, mean_weights: Array, xp: Operations) -> tuple[Array, Array, Array]:
     """The joints' centre, and their mean square distance from it."""
-    centre_x, centre_y = xp.total(shares * x), xp.total(shares * y)
+    centre_x, centre_y = xp.total(mean_weights * x), xp.total(mean_weights * y)
     x, y = x - centre_x, y - centre_y
-    return centre_x, centre_y, xp.total(shares * (x * x + y * y))
+    return centre_x, centre_y, xp.total(mean_weights * (x * x + y * y))
 
 
-# The same steps on whole (B, J, 2) arrays, NumPy's or torch's, for training and scoring.
+# The same pre-processing on whole (B, J, 2) arrays, NumPy's or torch's, for training and scoring.
 
 
 class View(NamedTuple):
@@ -425,7 +425,7 @@ class View(NamedTuple):
 
     inputs: Array  # (B, J, 2), for the network
     rotation: Array  # (B, 3, 3), from the real camera's axes to the facing camera's; `poses @ rotation` turns back
-    valid: Array  # (B,), whether enough joints were found
+    valid: Array  # (B,), whether enough joints are present
 
     @classmethod
     def of(cls, x: Array, y: Array, turn: Turn, mirror: Array, valid: Array, library: ModuleType = np) -> "View":
@@ -436,16 +436,16 @@ class View(NamedTuple):
 
 
 def gather_joints(points: Array, present: Array, matrix: Array, library: ModuleType = np) -> tuple[Array, Array]:
-    """`gather` for points (B, K, 2) and a (J, K) matrix: the joints (B, J, 2), and which were found (B, J)."""
+    """`gather` for points (B, K, 2) and a (J, K) matrix: the joints (B, J, 2), and which are present (B, J)."""
     xp = ArrayOperations(library, matrix)
     joints = gather(points[..., 0], points[..., 1], present, matrix.T, xp)
     return library.stack([joints.x, joints.y], -1), joints.weight > 0
 
 
-def face(joints: Array, found: Array, skeleton: Skeleton, norm: Normalisation, library: ModuleType = np) -> View:
+def face(joints: Array, present: Array, skeleton: Skeleton, norm: Normalisation, library: ModuleType = np) -> View:
     """`normalise` for joints (B, J, 2) on the plane z = 1."""
     xp = ArrayOperations(library, joints)
-    x, y, turn, enough, _ = normalise(joints[..., 0], joints[..., 1], found, skeleton, norm, xp)
+    x, y, turn, enough, _ = normalise(joints[..., 0], joints[..., 1], present, skeleton, norm, xp)
     return View.of(x, y, turn, 1.0, enough, library)
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from graformer_deploy.pose.camera import Camera
-from graformer_deploy.pose.frontend import Batch, Frontend, Lifts
+from graformer_deploy.pose.frontend import Frontend, LiftBatch, Lifts
 from graformer_deploy.pose.geometry import MAX_MISFIT
 
 _CAMERAS = (
@@ -17,7 +17,7 @@ _FAULTS = 8
 CLOSE_CALL = 0.02  # rounding may put a misfit this near to the limit on either side of it
 
 
-def lift_probes(frontend: Frontend, inputs: np.ndarray, layout: str) -> Batch:
+def lift_probes(frontend: Frontend, inputs: np.ndarray, layout: str) -> LiftBatch:
     """People in a layout's pixels, made from network inputs (B, J, 2).
 
     They are seen through an ideal lens, a wide one and no camera. Among them are missing points, weak scores, stray
@@ -46,10 +46,10 @@ def lift_probes(frontend: Frontend, inputs: np.ndarray, layout: str) -> Batch:
     pixels[(fault == 4) & some], scores[(fault == 4) & some] = (1800, 60), 0.2
     pixels[5 :: 2 * _FAULTS] = 0
     pixels[6 :: 2 * _FAULTS, frontend.table(layout).points[1]] += 900
-    return Batch(pixels, scores, frontend.table(layout), lens, left, frontend.thresholds(None))
+    return LiftBatch(pixels, scores, frontend.table(layout), lens, left, frontend.thresholds(None))
 
 
-def graph_inputs(batch: Batch, frontend: Frontend) -> dict[str, np.ndarray]:
+def graph_inputs(batch: LiftBatch, frontend: Frontend) -> dict[str, np.ndarray]:
     """The probes, as the lift graph takes them."""
     assert batch.scores is not None
     inputs = {"points": np.dstack([batch.pixels, batch.scores]), "camera": batch.lens[:, :9].copy()}
@@ -69,7 +69,7 @@ def frontend_errors_mm(lift: Callable[..., Lifts], frontend: Frontend, inputs: n
 
 
 def flat_network(inputs: np.ndarray) -> np.ndarray:
-    """A stand-in for the network, to test the steps around it alone: a cardboard cut-out, turned a little."""
+    """A stand-in for the network, to test the pre- and post-processing alone: a cardboard cut-out, turned a little."""
     flat = 0.45 * (inputs - inputs[:, :1]) / np.maximum(inputs.std(axis=1).max(axis=1), 1e-3)[:, None, None]
     return np.concatenate([flat, 0.2 * flat[..., :1]], axis=-1).astype(np.float32)
 

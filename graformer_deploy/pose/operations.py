@@ -1,4 +1,4 @@
-"""The few operations that the geometry of `lift` is written in, and their NumPy and torch form.
+"""The few operations that pre-processing, post-processing and smoothing are written in, and their NumPy and torch form.
 
 A value is per point (B, K), per joint (B, J) or per person (B, 1), and is a number or a mask. Beside the operations
 here, numbers have + - * / unary - abs < <= > >= ==, and masks have & | ~. The lift graph and the kernels are made by

@@ -8,7 +8,7 @@ from graformer_deploy.bundle.directory import Bundle
 from graformer_deploy.bundle.manifest import Artifact
 from graformer_deploy.errors import CheckError, UnavailableError
 from graformer_deploy.motion.live_filter import Settings
-from graformer_deploy.pose.frontend import Batch, Frontend
+from graformer_deploy.pose.frontend import Frontend, LiftBatch
 from graformer_deploy.pose.geometry import MAX_MISFIT
 from graformer_deploy.pose.lift_probes import frontend_errors_mm
 from graformer_deploy.runtime.lift_cpu import MachineFrontend
@@ -50,9 +50,9 @@ def open_frontend(bundle: Bundle, artifact: Artifact) -> MachineFrontend:
     return machine
 
 
-def probe_batch(frontend: Frontend, layout: str, probes: dict[str, np.ndarray]) -> Batch:
+def probe_batch(frontend: Frontend, layout: str, probes: dict[str, np.ndarray]) -> LiftBatch:
     points, lens = probes["points"].reshape(len(probes["points"]), -1, 3), probes["lens"].copy()
-    return Batch(
+    return LiftBatch(
         points, points[..., 2], frontend.table(layout), lens, probes["left"][:, 0] > 0, frontend.thresholds(None)
     )
 
@@ -63,7 +63,7 @@ def rows_within(got: np.ndarray, expected: np.ndarray, tolerance: float) -> np.n
     return np.isclose(got, expected, rtol=0, atol=tolerance, equal_nan=True).all(axis=1)
 
 
-def _lift_results(machine: MachineFrontend, batch: Batch, probes: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+def _lift_results(machine: MachineFrontend, batch: LiftBatch, probes: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
     inputs, memory = machine.prepare(batch)
     poses = machine.finish(probes["outputs"].copy(), memory, MAX_MISFIT)
     return machine.lifts(poses, memory)._asdict() | {

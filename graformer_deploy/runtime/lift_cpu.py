@@ -9,7 +9,7 @@ import numpy as np
 from graformer_deploy.bundle.entry_points import EntryPoint, Workspace
 from graformer_deploy.errors import CheckError, UnavailableError
 from graformer_deploy.motion.live_filter import FORGET_AFTER_S, Settings
-from graformer_deploy.pose.frontend import OVERFLOW, Batch, Lifts, Network
+from graformer_deploy.pose.frontend import OVERFLOW, LiftBatch, Lifts, Network
 from graformer_deploy.runtime.machine_code import LoadedCode, address_of
 
 _FLOAT32 = np.dtype(np.float32)
@@ -56,25 +56,25 @@ class MachineFrontend:
         self._starts, self._bytes_each = workspace.starts, workspace.bytes_each
         self.track_bytes = Workspace(entry_points["smooth"].workspace).bytes_each
 
-    def poses(self, batch: Batch, network: Network, max_misfit: float) -> np.ndarray:
+    def poses(self, batch: LiftBatch, network: Network, max_misfit: float) -> np.ndarray:
         inputs, memory = self.prepare(batch)
         return self.finish(network(inputs), memory, max_misfit)
 
-    def lift(self, batch: Batch, network: Network, max_misfit: float) -> Lifts:
+    def lift(self, batch: LiftBatch, network: Network, max_misfit: float) -> Lifts:
         inputs, memory = self.prepare(batch)
         return self.lifts(self.finish(network(inputs), memory, max_misfit), memory)
 
-    def lift_and_survey(self, batch: Batch, network: Network, max_misfit: float) -> tuple[Lifts, np.ndarray]:
+    def lift_and_survey(self, batch: LiftBatch, network: Network, max_misfit: float) -> tuple[Lifts, np.ndarray]:
         inputs, memory = self.prepare(batch)
         lifts = self.lifts(self.finish(network(inputs), memory, max_misfit), memory)
         return lifts, self.section(memory, "extent", _FLOAT32, 3)
 
-    def locate(self, batch: Batch, poses: np.ndarray) -> np.ndarray:
+    def locate(self, batch: LiftBatch, poses: np.ndarray) -> np.ndarray:
         (_, memory), poses = self.prepare(batch), np.ascontiguousarray(poses, _FLOAT32)
         self._locate({"count": len(poses), "poses": address_of(poses), "workspace": _start_of(memory)})
         return self.section(memory, "roots", _FLOAT32, 3).copy()
 
-    def prepare(self, batch: Batch) -> tuple[np.ndarray, bytearray]:
+    def prepare(self, batch: LiftBatch) -> tuple[np.ndarray, bytearray]:
         """The network's inputs, and the workspace."""
         pixels, scores, table, lens, left, thresholds = batch
         count, width = len(pixels), pixels.shape[2]

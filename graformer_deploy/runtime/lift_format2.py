@@ -8,26 +8,26 @@ import struct
 import numpy as np
 
 from graformer_deploy.errors import CheckError
-from graformer_deploy.pose.frontend import OVERFLOW, Batch, Frontend, Lifts, Network
+from graformer_deploy.pose.frontend import OVERFLOW, Frontend, LiftBatch, Lifts, Network
 from graformer_deploy.runtime.machine_code import LoadedCode, address_of
 
 _RECORD = struct.Struct("qPqPqPPqPqPqddP")
 
 
 class Format2Frontend:
-    """`Frontend`, with the two steps that such a bundle has in machine code."""
+    """`Frontend`, with `prepare` and `finish` in machine code."""
 
     def __init__(self, code: LoadedCode, frontend: Frontend) -> None:
         self._code, self._frontend, self.locate = code, frontend, frontend.locate
         self._prepare, self._finish = code.function("prepare", 1), code.function("finish", 2)
 
-    def poses(self, batch: Batch, network: Network, max_misfit: float) -> np.ndarray:
+    def poses(self, batch: LiftBatch, network: Network, max_misfit: float) -> np.ndarray:
         return self.lift(batch, network, max_misfit).poses
 
-    def lift_and_survey(self, batch: Batch, network: Network, max_misfit: float) -> tuple[Lifts, np.ndarray]:
+    def lift_and_survey(self, batch: LiftBatch, network: Network, max_misfit: float) -> tuple[Lifts, np.ndarray]:
         return self.lift(batch, network, max_misfit), self._frontend.survey(batch)[0]
 
-    def lift(self, batch: Batch, network: Network, max_misfit: float) -> Lifts:
+    def lift(self, batch: LiftBatch, network: Network, max_misfit: float) -> Lifts:
         count, joints, table, rows = (
             len(batch.pixels),
             self._frontend.skeleton.joints,

@@ -12,7 +12,7 @@ import numpy as np
 from graformer_deploy.bundle.directory import Bundle
 from graformer_deploy.bundle.gpu_kernel import LIFT_STEPS, TABLE, WARP
 from graformer_deploy.errors import CheckError, InputError, UnavailableError
-from graformer_deploy.pose.frontend import Batch, Lifts, check_points_shape
+from graformer_deploy.pose.frontend import LiftBatch, Lifts, check_points_shape
 from graformer_deploy.pose.geometry import MAX_MISFIT
 from graformer_deploy.pose.lift_probes import lift_errors_mm, lift_probes, widest_layout
 from graformer_deploy.runtime.cuda.arrays import BOOL, Borrowed, DeviceArray, on_gpu
@@ -125,7 +125,7 @@ class GpuLift:
             call.finish()
         return out
 
-    def check(self, inputs: np.ndarray, lift_on_host: Callable[[Batch], Lifts], limit_mm: float) -> None:
+    def check(self, inputs: np.ndarray, lift_on_host: Callable[[LiftBatch], Lifts], limit_mm: float) -> None:
         """Raise CheckError unless awkward people, made from these network inputs, get the poses of the host's path."""
         if self._why_not:
             return

@@ -1,4 +1,4 @@
-"""The one interface to every backend, and the gate that each passes before it serves."""
+"""The one interface to every backend, and the gate that each passes before it is used."""
 
 import importlib
 from collections.abc import Iterator
@@ -30,7 +30,7 @@ class Runner(Protocol):
 
 @contextmanager
 def faults_as_unavailable(what_failed: str) -> Iterator[None]:
-    """Each vendor's library has exceptions of its own. To a caller they all mean that this backend cannot serve."""
+    """Each vendor's library has exceptions of its own. To a caller they all mean that it is unavailable."""
     try:
         yield
     except (GraformerError, MemoryError):
@@ -68,8 +68,8 @@ def artifacts_for(bundle: Bundle, backend: str) -> list[Artifact]:
         graph_names = {graph_name(precision) for precision in untried}
         graphs = [artifact for artifact in manifest.artifacts if artifact.file in graph_names]
         artifacts += [replace(graph, target=BACKENDS[backend].target, backend=backend) for graph in graphs]
-    served = [artifact for artifact in artifacts if not why_withdrawn(manifest, artifact)]
-    return sorted(served, key=lambda artifact: artifact.precision != manifest.precision)
+    supported = [artifact for artifact in artifacts if not why_withdrawn(manifest, artifact)]
+    return sorted(supported, key=lambda artifact: artifact.precision != manifest.precision)
 
 
 def required_artifacts(bundle: Bundle, backend: str) -> list[Artifact]:
@@ -93,7 +93,7 @@ def runnable_artifacts(bundle: Bundle, backend: str) -> list[Artifact]:
 
 
 def worth_running(bundle: Bundle, backend: str) -> list[Artifact]:
-    """The best of `runnable_artifacts` for each precision that is worth comparing. The first is the one that serves."""
+    """The best of `runnable_artifacts` for each precision that is worth comparing. The first is the one selected."""
     best: dict[Precision, Artifact] = {}
     for artifact in runnable_artifacts(bundle, backend):
         best.setdefault(artifact.precision, artifact)

@@ -53,7 +53,7 @@ _ARGUMENTS = {
 
 
 def lift_module(frontend: Frontend) -> tuple[ir.Module, dict[str, EntryPoint]]:
-    """The four functions, which serve every layout of this model, and how they are called."""
+    """The four functions, which take every layout of this model, and how they are called."""
     module = ir.Module("lift")
     code = {name: VectorFunction(module, name, types, frontend) for name, types in _ARGUMENTS.items()}
     prepared, sections = _write_prepare(code["prepare"], frontend)

@@ -68,7 +68,7 @@ class TracedLift:
         chosen = Traced(xp, min_score)
         pairs = zip(geometry.Thresholds.cut_at(chosen), frontend.thresholds(None), strict=True)
         self.thresholds = geometry.Thresholds(*(xp.where(chosen >= -np.inf, *pair) for pair in pairs))
-        self.points = geometry.Points(*(Traced(xp, values, xp.points) for values in (x, y, score)))
+        self.points = geometry.Keypoints(*(Traced(xp, values, xp.points) for values in (x, y, score)))
         self.prepared = geometry.prepare(
             self.points,
             weights,
