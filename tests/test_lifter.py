@@ -11,6 +11,7 @@ from functools import partial
 
 import msgspec
 import numpy as np
+import onnxruntime
 import pytest
 import torch
 from helpers import drift_mm, needs_no_gpu, python, shared
@@ -292,9 +293,14 @@ def test_a_left_hand_is_a_mirrored_right_one(hand_lifter):
 
 
 @pytest.fixture(scope="module")
-def official(compiled):
+def official_bundle(compiled):
     """Trained with the paper's recipe, and so only on whole people."""
-    return Lifter.load(compiled("base", shared("reference/base_trained.pth.tar"), "--target", "onnx"))
+    return compiled("base", shared("reference/base_trained.pth.tar"), "--target", "onnx")
+
+
+@pytest.fixture(scope="module")
+def official(official_bundle):
+    return Lifter.load(official_bundle)
 
 
 @pytest.mark.parametrize(
@@ -324,6 +330,17 @@ def test_an_official_models_hidden_joints_are_filled_in_well_or_the_person_is_no
     both = whole.valid & cut.valid
     errors = [np.linalg.norm(lifts.poses - root_relative(true), axis=-1)[both][:, ~is_hidden] for lifts in (cut, whole)]
     assert both.mean() > 0.9 and errors[0].mean() < 1.5 * errors[1].mean()
+
+
+def test_an_official_models_lift_graph_fills_in_hidden_legs_too(official, official_bundle):
+    points = np.dstack([np.load(shared("cases/control.npy"))[:8], np.ones((8, 17))]).astype(np.float32)
+    points[:4, 13:, 2] = 0  # the knees and ankles
+    points[4:, 11:, 2] = 0  # and the hips
+    camera = Camera((1000, 1000), 1145)
+    graph = onnxruntime.InferenceSession(official_bundle / "lift.fp32.onnx")
+    poses, valid = graph.run(None, {"points": points, "camera": np.tile(camera.vector(), (8, 1))})
+    assert valid.tolist() == [True] * 4 + [False] * 4
+    np.testing.assert_allclose(poses, official.lift(points, "coco17", camera=camera), atol=1e-4)
 
 
 def test_an_official_model_works_on_other_cameras(official):

@@ -85,7 +85,8 @@ class ArrayOperations:
         return (weights * weights).sum(0)
 
     def transform(self, x: Array, matrix: np.ndarray) -> Array:
-        return self.mix(x, self.per_joint(matrix.tolist()))
+        """With no matmul, which a GPU that runs the lift graph may round to TF32."""
+        return (x[:, None] * self.per_joint(matrix.T.tolist())).sum(-1)
 
     def repeat(self, times: int, step: Callable[..., tuple], values: tuple) -> tuple:
         for _ in range(times):
