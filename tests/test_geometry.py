@@ -28,6 +28,7 @@ from graformer_deploy.runtime.machine_code import LoadedCode
 BODY = Frontend.of(BODY16, NORMALISATION)
 OFFICIAL = Frontend.of(BODY16, Normalisation("image", 0.2))
 TWO_CONVENTIONS = Normalisation("person", 1.0, two_conventions=True)
+FEET = Frontend.of(BODY20, TWO_CONVENTIONS)
 CAMERA = Camera((1000, 1000), 1145)
 # A person who faces the camera, in COCO's order: the face, shoulders, elbows, wrists, hips, knees and ankles.
 STANDING = np.array(
@@ -41,7 +42,7 @@ seeds = st.integers(0, 2**16)
 
 
 @cache
-def compiled_steps(skeleton, instructions, normalisation):
+def compiled_processing(skeleton, instructions, normalisation):
     module, entry_points = lift_module(Frontend.of(skeleton, normalisation))
     code, entries = machine_code(module, PROCESSORS[instructions])
     try:
@@ -51,8 +52,8 @@ def compiled_steps(skeleton, instructions, normalisation):
         pytest.skip(str(reason))
 
 
-def steps_of(frontend, form):
-    return frontend if form == "numpy" else compiled_steps(frontend.skeleton, form, frontend.normalisation)
+def processing_of(frontend, form):
+    return frontend if form == "numpy" else compiled_processing(frontend.skeleton, form, frontend.normalisation)
 
 
 def inputs_of(pixels, scores=None, frontend=BODY, camera=CAMERA, **options):
@@ -81,7 +82,7 @@ def test_the_shared_vectors(model, form):
         np.testing.assert_allclose(inputs[usable], case.inputs[usable], atol=2e-5)
         return case.output.copy()
 
-    assert_same_lifts(steps_of(case.frontend, form).lift(case.batch, network, 0.15), case.expected)
+    assert_same_lifts(processing_of(case.frontend, form).lift(case.batch, network, 0.15), case.expected)
 
 
 @pytest.mark.parametrize("model", ["body", "hand"])
@@ -121,7 +122,7 @@ def test_machine_code_equals_numpy_in_every_layout(skeleton, normalisation, seed
     min_score = [None, None, 0.1, 0][seed % 4]
     batch = frontend.batch(pixels, layout, scores, camera, rng.choice(["left", "right"], 20), min_score)
     expected = frontend.lift(batch, flat_network, np.inf)
-    machine = compiled_steps(skeleton, "avx2", normalisation)
+    machine = compiled_processing(skeleton, "avx2", normalisation)
     lifts, extents = machine.lift_and_survey(batch, flat_network, np.inf)
     assert_same_lifts(lifts, expected, within_mm=0.2)
     np.testing.assert_allclose(extents, frontend.survey(batch)[0], atol=0.01)
@@ -143,7 +144,7 @@ def test_no_numbers_spoil_a_neighbour_or_reach_the_network(form, frontend, seed)
         assert np.abs(inputs).max() < 5
         return flat_network(inputs)
 
-    lifts = steps_of(frontend, form).lift(frontend.graph_batch(points, camera, None, "coco17"), network, 0.15)
+    lifts = processing_of(frontend, form).lift(frontend.graph_batch(points, camera, None, "coco17"), network, 0.15)
     alone = frontend.lift(frontend.batch(STANDING[None], "coco17", None, CAMERA), flat_network)
     np.testing.assert_allclose(lifts.poses[0], alone.poses[0], atol=1e-5)
     assert np.isfinite(lifts.poses[lifts.valid]).all() and np.isnan(lifts.poses[~lifts.valid]).all()
@@ -198,10 +199,41 @@ def test_a_detectors_layout_leaves_the_spine_missing_for_a_model_of_two_conventi
     assert (from_coco[spine] == from_coco[0]).all() and from_markers[spine, 1] < from_markers[0, 1] - 0.3
 
 
+@pytest.mark.parametrize("form", ["numpy", "avx2"])
+@pytest.mark.parametrize(
+    ("layout", "sources"),
+    [  # the right heel and toe, then the left, by each detector's own documentation
+        ("mediapipe33", [30, 32, 29, 31]),
+        ("halpe26", [25, 21, 24, 20]),
+        ("halpe136", [25, 21, 24, 20]),
+        ("body25", [24, 22, 21, 19]),
+        ("body25b", [24, 22, 21, 19]),
+        ("wholebody133", [22, 20, 19, 17]),
+    ],
+)
+def test_body20_takes_heels_and_toes_from_a_detector_that_has_them(layout, sources, form):
+    pixels = np.random.default_rng(0).uniform(300, 700, (1, FEET.table(layout).count, 2))
+    np.testing.assert_allclose(FEET.joints(pixels, layout)[0][:, 16:], pixels[:, sources])
+    assert processing_of(FEET, form).lift(FEET.batch(pixels, layout), flat_network, np.inf).seen.all()
+
+
+@pytest.mark.parametrize("form", ["numpy", "avx2"])
+@pytest.mark.parametrize(("layout", "points"), [("coco17", 17), ("h36m17", 17), ("trt_pose18", 18), (None, 16)])
+def test_body20_lifts_points_that_have_no_feet(layout, points, form):
+    def network(inputs):
+        np.testing.assert_allclose(inputs[:, 16:], inputs[:, [3, 3, 6, 6]], atol=1e-6)  # at the ankles
+        return flat_network(inputs)
+
+    pixels = np.random.default_rng(0).uniform(300, 700, (1, points, 2))
+    lifts = processing_of(FEET, form).lift(FEET.batch(pixels, layout), network, np.inf)
+    assert np.isfinite(lifts.poses).all()
+    assert lifts.seen[0].tolist() == [True] * 16 + [False] * 4
+
+
 def test_a_missing_point_does_not_drag_a_midpoint():
-    joints, found = BODY.joints(with_points([0, 1, 2, 11], 0)[None], "coco17")  # the nose, eyes and left hip
+    joints, has_joint = BODY.joints(with_points([0, 1, 2, 11], 0)[None], "coco17")  # the nose, eyes and left hip
     np.testing.assert_allclose(joints[0, [0, 9]], [[470, 510], [500, 318]])
-    assert np.flatnonzero(~found[0]).tolist() == [4]
+    assert np.flatnonzero(~has_joint[0]).tolist() == [4]
 
 
 def test_a_joint_is_seen_only_if_all_that_places_it_was():
@@ -264,6 +296,6 @@ def test_training_sees_what_lift_does():
     rng = np.random.default_rng(0)
     rays, present = rng.normal(0.2, 0.1, (50, 17, 2)), rng.random((50, 17)) < 0.8
     lifted = BODY.view(BODY.batch(500 + 1145 * rays, "coco17", present, CAMERA))
-    joints, found = gather_joints(*map(torch.tensor, (rays, present, BODY.layouts["coco17"])), torch)
-    for ours, theirs in zip(lifted, face(joints, found, BODY16, NORMALISATION, torch), strict=True):
+    joints, has_joint = gather_joints(*map(torch.tensor, (rays, present, BODY.layouts["coco17"])), torch)
+    for ours, theirs in zip(lifted, face(joints, has_joint, BODY16, NORMALISATION, torch), strict=True):
         np.testing.assert_allclose(ours, theirs.numpy(), atol=1e-5)
