@@ -66,8 +66,11 @@ class Pipeline:
         if height_m is not None and not smooth:
             raise InputError("height_m is held by the smoother; expected smooth=True")
         check_height(height_m, lifter.frontend.skeleton)
-        lifter.frontend.batch([], layout, None, None, side, min_score)  # a bad option is refused before any frame
+        # A bad option is refused before any frame.
+        lifter.frontend.batch([], layout, None, None, side, min_score)
         lifter.frontend.lens(camera)
+        if side is not None:
+            lifter.frontend.left(side, 1)
         self._lifter, self._layout, self._camera, self._side, self._min_score = lifter, layout, camera, side, min_score
         self._smooth, self._height_m, self._max_misfit = smooth, height_m, positive_misfit(max_misfit)
         self.reset()
@@ -108,12 +111,10 @@ class Pipeline:
 
 def _smoothing_keys(tracks: list[int], left: list[bool], kept: list[int] | None) -> Sequence[Hashable]:
     """A detector's id may name two hands, and may once have been ours for someone else. None is no track."""
+    keys = [track if track >= 0 else None for track in tracks]
     if kept is None:
-        return [track if track >= 0 else None for track in tracks]
-    return [
-        (track, is_left) if own >= 0 else track if track >= 0 else None
-        for track, is_left, own in zip(tracks, left, kept, strict=True)
-    ]
+        return keys
+    return [(own, is_left) if own >= 0 else ours for ours, is_left, own in zip(keys, left, kept, strict=True)]
 
 
 def _finite_time(time_s: float) -> float:

@@ -64,10 +64,7 @@ def test_it_is_lift_then_the_tracker_then_the_smoother(machine_code, height_m, s
         frame = rng.permutation(frame)[: rng.choice([0, 1, 2, 2, 2])]
         frame[rng.random(len(frame)) < 0.15, :, 2] *= WRIST_AND_ANKLE
         time_s += rng.choice([0.033, 0.07, 0, -5, 3], p=[0.7, 0.15, 0.05, 0.05, 0.05])
-        lifts, tracks = (
-            machine_code.lift_in_full(frame, "coco17", camera=CAMERA),
-            tracker.update(frame),
-        )
+        lifts, tracks = machine_code.lift_in_full(frame, "coco17", camera=CAMERA), tracker.update(frame)
         poses, roots = smoother.update_with_roots(lifts.poses, lifts.roots, tracks, time_s)
         got = pipeline.update(frame, time_s)
         expected = got._replace(
@@ -145,6 +142,8 @@ def test_two_hands_in_one_place_stay_apart(hand_lifter):
         assert result.tracks.tolist() == tracks
         np.testing.assert_allclose(result.poses, expected[::-1], atol=1e-5)
     assert Pipeline(hand_lifter, "hand21", side="right").update(hands[:1], 0).valid.all()
+    with pytest.raises(InputError, match="got 'up'"):
+        Pipeline(hand_lifter, "hand21", side="up")
 
 
 @pytest.mark.parametrize(

@@ -24,6 +24,10 @@ MANIFEST, SEAL = "manifest.json", "manifest.sha256"
 CHECKPOINT, PROBE_INPUTS, PROBE_OUTPUTS = "model.safetensors", "probe_inputs.npy", "probe_outputs.npy"
 MAX_FILE_BYTES = 2**30
 
+# The lists that the manifest keeps on one line each.
+_NAMED_ROW = re.compile(rb'\[\n\s*"\w+",\n(\s*("\w+"|[\w.-]+),?\n){1,2}\s*\]')  # an argument, a section or a column
+_ROW_OF_NUMBERS = re.compile(rb"\[\n[-+\d\s.,e]*\]")
+
 
 def graph_name(precision: Precision) -> str:
     return f"model.{precision}.onnx"
@@ -153,10 +157,7 @@ def write_bundle(bundle: Bundle, path: Path) -> None:
     digests = {name: sha256(content) for name, content in sorted(bundle.files.items())}
     manifest = msgspec.structs.replace(bundle.manifest, files=digests)
     text = msgspec.json.format(msgspec.json.encode(manifest), indent=1)
-    text = re.sub(
-        rb'\[\n\s*"\w+",\n(\s*("\w+"|[\w.-]+),?\n){1,2}\s*\]', _on_one_line, text
-    )  # an argument, a section or a column
-    text = re.sub(rb"\[\n[-+\d\s.,e]*\]", _on_one_line, text)  # a row of numbers
+    text = _ROW_OF_NUMBERS.sub(_on_one_line, _NAMED_ROW.sub(_on_one_line, text))
     draft = path.with_name(f".draft-{uuid4().hex[:8]}")
     draft.mkdir(parents=True)
     try:

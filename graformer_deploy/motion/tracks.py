@@ -13,6 +13,7 @@ from graformer_deploy.pose.people import People
 
 _MAX_GAP_AT_HIGH_RATES = 120
 _HOP_SUDDENNESS = 4  # a hop is this many times as long as the steps before and after it
+_MIN_RADIUS_PX = 1.0
 _ROWS_AT_ONCE = 4096  # keeps temporaries in the processor's cache
 
 
@@ -49,7 +50,7 @@ class Tracker:
         if points.ndim == 3 and points.shape[2] == 3 and scores is None:
             points, scores = points[..., :2], points[..., 2]
         if points.ndim != 3 or points.shape[2] != 2:
-            raise InputError(f"pixels has shape {points.shape}; expected (people, points, 2)")
+            raise InputError(f"pixels has shape {points.shape}; expected (people, points, 2), or (people, points, 3)")
         extents, left = _extents(points, present_points(points, scores, min_score)).tolist(), [False] * len(points)
         kept = None if ids is None else self._matcher.keep_ids(track_ids(ids, len(points)), left)
         self._frame += 1
@@ -61,7 +62,7 @@ def link_people(people: People, present: np.ndarray) -> np.ndarray:
 
     Args:
         people: Sorted by frame. No track passes from one video to another, nor from a left hand to a right one.
-        present: Which of their points were found (N, K).
+        present: Which of their points the detector gave (N, K).
     """
     assert people.keypoints_px is not None
     frames, index = people.timeline
@@ -114,23 +115,6 @@ def _left_hands(people: People) -> np.ndarray:
     return np.zeros(len(people), bool) if people.side is None else people.side == "left"
 
 
-def centres_and_radii(
-    points: np.ndarray, present: np.ndarray, min_radius: float = 1.0
-) -> tuple[np.ndarray, np.ndarray]:
-    """Each person's centre as x + iy, and their points' root mean square distance from it; 0 with no points."""
-    place, radius = np.empty(len(points), complex), np.empty(len(points))
-    for start in range(0, len(points), _ROWS_AT_ONCE):
-        rows = slice(start, start + _ROWS_AT_ONCE)
-        as_complex = np.ascontiguousarray(points[rows], float).view(complex)[..., 0]
-        found = np.where(present[rows], as_complex, 0)
-        count = np.einsum("nk->n", present[rows], dtype=float)
-        share = 1 / np.maximum(count, 1)
-        place[rows] = np.einsum("nk->n", found) * share
-        mean_square = np.einsum("nk,nk->n", found.view(float), found.view(float)) * share
-        radius[rows] = np.sqrt(np.maximum(mean_square - np.abs(place[rows]) ** 2, min_radius**2)) * (count > 0)
-    return place, radius
-
-
 def _without_placeholders(ids: np.ndarray, video: np.ndarray, frame: np.ndarray) -> np.ndarray:
     """An id that repeats within a frame is a placeholder, and becomes -1 throughout its video."""
     order = np.lexsort([frame, ids, video])
@@ -143,9 +127,18 @@ def _without_placeholders(ids: np.ndarray, video: np.ndarray, frame: np.ndarray)
 
 
 def _extents(points: np.ndarray, present: np.ndarray) -> np.ndarray:
-    """(N, 3), as the matcher takes them."""
-    place, radius = centres_and_radii(points, present)
-    return np.column_stack([place.real, place.imag, radius])
+    """(N, 3), as the matcher takes them. The radius is the points' root mean square distance from their centre."""
+    extents = np.empty((len(points), 3))
+    for start in range(0, len(points), _ROWS_AT_ONCE):
+        rows = slice(start, start + _ROWS_AT_ONCE)
+        as_complex = np.ascontiguousarray(points[rows], float).view(complex)[..., 0]  # x and y are summed in one pass
+        places = np.where(present[rows], as_complex, 0)
+        count = np.einsum("nk->n", present[rows], dtype=float)
+        centre = np.einsum("nk->n", places) / np.maximum(count, 1)
+        mean_square = np.einsum("nk,nk->n", places.view(float), places.view(float)) / np.maximum(count, 1)
+        radius = np.sqrt(np.maximum(mean_square - np.abs(centre) ** 2, _MIN_RADIUS_PX**2))
+        extents[rows] = np.column_stack([centre.real, centre.imag, np.where(count > 0, radius, 0)])
+    return extents
 
 
 def _videos_with_hops(extents: np.ndarray, video: np.ndarray) -> np.ndarray:

@@ -77,7 +77,7 @@ def _lift_results(machine: MachineFrontend, batch: LiftBatch, probes: dict[str, 
 
 def _smoothing_results(machine: MachineFrontend, probes: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
     """The rows are the frames of one track."""
-    poses, roots, track = probes["track_poses"].copy(), probes["track_roots"].copy(), bytearray(machine.track_bytes)
+    poses, roots, track = probes["track_poses"].copy(), probes["track_roots"].copy(), machine.new_track()
     valid = np.zeros(len(poses), bool)
     for row in range(len(poses)):
         settings = Settings(*(probes[name].item(row) for name in Settings._fields))

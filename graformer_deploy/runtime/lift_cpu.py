@@ -20,19 +20,9 @@ _STRIDED = [
     f"{array}{fact}" for array in ("pixels", "scores") for fact in ("", "_itemsize", "_person_stride", "_point_stride")
 ]
 _TABLE = ["table_rows", "table_points", "table_weights"]
+_PER_PERSON = ["lens", "lens_stride", "left", "left_stride"]
 _KNOWN = {
-    "prepare": [
-        "count",
-        *_STRIDED,
-        *_TABLE,
-        "lens",
-        "lens_stride",
-        "left",
-        "left_stride",
-        "min_score",
-        "inputs",
-        "workspace",
-    ],
+    "prepare": ["count", *_STRIDED, *_TABLE, *_PER_PERSON, "min_score", "inputs", "workspace"],
     "finish": ["count", "poses", "max_misfit", "workspace"],
     "locate": ["count", "poses", "workspace"],
     "smooth": ["count", "poses", "roots", "valid", "states", "time_s", *Settings._fields],
@@ -54,7 +44,8 @@ class MachineFrontend:
         if not set(workspace.starts) >= _SECTIONS:
             raise UnavailableError("the bundle's workspace lacks a section that this release reads")
         self._starts, self._bytes_each = workspace.starts, workspace.bytes_each
-        self.track_bytes = Workspace(entry_points["smooth"].workspace).bytes_each
+        self.new_track = ctypes.c_char * Workspace(entry_points["smooth"].workspace).bytes_each
+        """Makes the smoother's state for one track. The address of ctypes' own memory is the quickest to get."""
 
     def poses(self, batch: LiftBatch, network: Network, max_misfit: float) -> np.ndarray:
         inputs, memory = self.prepare(batch)
@@ -145,12 +136,12 @@ class MachineFrontend:
         poses: np.ndarray,
         roots: np.ndarray,
         valid: np.ndarray,
-        states: Sequence[bytearray | None],
+        states: Sequence[ctypes.Array | None],
         time_s: float,
         settings: Settings,
     ) -> None:
-        """Change these contiguous arrays in place. A track's state is `track_bytes` long, and begins as zeros."""
-        addresses = array("Q", [0 if state is None else _start_of(state) for state in states])
+        """Change these contiguous arrays in place. `states` are from `new_track`, or None for no track."""
+        addresses = array("Q", [0 if state is None else ctypes.addressof(state) for state in states])
         self._smooth(
             {
                 "count": len(states),
@@ -171,15 +162,15 @@ class MachineSmoother:
 
     def __init__(self, frontend: MachineFrontend, settings: Settings) -> None:
         self._frontend, self._settings = frontend, settings
-        self._tracks: dict[Hashable, tuple[float, bytearray]] = {}  # the time of each one's last step, and its state
+        self._tracks: dict[Hashable, tuple[float, ctypes.Array]] = {}  # each one's last time, and its state
 
     def update(self, lifts: Lifts, keys: Sequence[Hashable], time_s: float) -> None:
         """`keys` name each person's track, and do not repeat. None is no track."""
         tracks = {key: kept for key, kept in self._tracks.items() if 0 <= time_s - kept[0] <= FORGET_AFTER_S}
-        states: list[bytearray | None] = [None] * len(keys)
+        states: list[ctypes.Array | None] = [None] * len(keys)
         for person, key in enumerate(keys):
             if key is not None:
-                states[person] = state = tracks[key][1] if key in tracks else bytearray(self._frontend.track_bytes)
+                states[person] = state = tracks[key][1] if key in tracks else self._frontend.new_track()
                 tracks[key] = time_s, state
         self._tracks = tracks
         if states:

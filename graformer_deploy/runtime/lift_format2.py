@@ -28,12 +28,8 @@ class Format2Frontend:
         return self.lift(batch, network, max_misfit), self._frontend.survey(batch)[0]
 
     def lift(self, batch: LiftBatch, network: Network, max_misfit: float) -> Lifts:
-        count, joints, table, rows = (
-            len(batch.pixels),
-            self._frontend.skeleton.joints,
-            batch.table,
-            self._frontend.table_rows,
-        )
+        count, table = len(batch.pixels), batch.table
+        joints, rows = self._frontend.skeleton.joints, self._frontend.table_rows
         pixels = np.ascontiguousarray(batch.pixels[..., :2], np.float32)
         scores = None if batch.scores is None else np.ascontiguousarray(batch.scores, np.float32)
         points, weights = np.zeros(rows, np.int32), np.zeros((rows, joints), np.float32)
