@@ -9,7 +9,7 @@ from graformer_deploy.bundle.machine_code import MachineCode
 from graformer_deploy.kernels.cpu.arithmetic import Arithmetic, Float32, Int8, fastest_narrow
 from graformer_deploy.kernels.cpu.build import write_module
 from graformer_deploy.kernels.cpu.link import machine_code
-from graformer_deploy.kernels.cpu.plan import Plan
+from graformer_deploy.kernels.cpu.plan import PrecisionPlan
 from graformer_deploy.kernels.cpu.processors import PROCESSORS, Processor
 from graformer_deploy.kernels.cpu.vectors import Matrix, VectorEmitter
 from graformer_deploy.kernels.emit import POINTER
@@ -26,13 +26,13 @@ def fastest(processor: Processor, precision: str) -> Arithmetic:
     return Int8() if precision == "int8" and processor.dot_products else fastest_narrow(processor)
 
 
-def plan_for(model: FoldedGraFormer, processor: Processor, precision: str) -> Plan:
+def plan_for(model: FoldedGraFormer, processor: Processor, precision: str) -> PrecisionPlan:
     """Every product in that precision's fastest arithmetic, with no calibration."""
     arithmetic = fastest(processor, precision)
     if not isinstance(arithmetic, Int8):
-        return Plan(model, arithmetic)
+        return PrecisionPlan(model, arithmetic)
     scales = {name: arithmetic.weight_scales(product.weight.numpy()) for name, product in model.products().items()}
-    return Plan(model, Float32(), scales)
+    return PrecisionPlan(model, fastest_narrow(processor), scales)
 
 
 def peak_multiplications_per_s(instructions: str, precision: str) -> float:

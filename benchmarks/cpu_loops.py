@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from cpu_floor import plan_for
 
 from graformer_deploy.kernels.cpu.build import write_module
-from graformer_deploy.kernels.cpu.plan import Plan
+from graformer_deploy.kernels.cpu.plan import PrecisionPlan
 from graformer_deploy.kernels.cpu.processors import PROCESSORS, Processor
 from graformer_deploy.kernels.emit import optimise, target_machine
 from graformer_deploy.model.fold import fold
@@ -24,7 +24,7 @@ SPILL = re.compile(r"(16|32|64)-byte (Folded )?(Spill|Reload)")
 LOOP = re.compile(r"^(\.LBB\w+):.*\n((?:(?!\.LBB).*\n)*?)\s+(?:j\w+|b\.\w+|cbnz\s+\w+,)\s+\1\n", re.MULTILINE)
 
 
-def inner_loops(plan: Plan, processor: Processor) -> Iterator[str]:
+def inner_loops(plan: PrecisionPlan, processor: Processor) -> Iterator[str]:
     machine = target_machine(processor.triple, processor.baseline, processor.features)
     machine.set_asm_verbosity(True)  # which marks the spills
     assembly = machine.emit_assembly(optimise(write_module(plan, processor)[0], machine))

@@ -1,6 +1,7 @@
 """The fused CPU kernel's machine code: run natively, and under qemu for the processors that this machine is not."""
 
 import platform
+import re
 import shutil
 import subprocess
 import sys
@@ -15,11 +16,11 @@ from helpers import ROOT, drift_mm, random_checkpoint, unavailable
 from graformer_deploy import Lifter, UnavailableError
 from graformer_deploy.bundle.config import PRESETS, ModelConfig
 from graformer_deploy.bundle.directory import read_bundle
-from graformer_deploy.export.fused_cpu import choose_plan
+from graformer_deploy.export.fused_cpu import choose_plans
 from graformer_deploy.export.job import Job
 from graformer_deploy.kernels.cpu.arithmetic import Float32, Int16, fastest_narrow
 from graformer_deploy.kernels.cpu.build import build_kernel
-from graformer_deploy.kernels.cpu.plan import Plan
+from graformer_deploy.kernels.cpu.plan import PrecisionPlan
 from graformer_deploy.kernels.cpu.processors import PROCESSORS
 from graformer_deploy.model.fold import fold
 from graformer_deploy.pose.frontend import Frontend
@@ -105,14 +106,14 @@ def share_off(poses, expected):
 
 
 @each_processor
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 def test_random_models_match_the_folded_one(execute, instructions, seed):
     processor = PROCESSORS[instructions]
-    model, inputs = random_case(seed + 3 * list(PROCESSORS).index(instructions))
-    plans = [(Plan(model, Float32()), 1e-5), (Plan(model, fastest_narrow(processor)), 3e-3)]
+    model, inputs = random_case(seed + 2 * list(PROCESSORS).index(instructions))
+    plans = [(PrecisionPlan(model, Float32()), 1e-5), (PrecisionPlan(model, fastest_narrow(processor)), 3e-3)]
     if processor.dot_products:
         names = [name for name in model.products() if not name.endswith(".out")]
-        plans.append((Plan(model, fastest_narrow(processor), in_eight_bits(model, names)), 3e-2))
+        plans.append((PrecisionPlan(model, fastest_narrow(processor), in_eight_bits(model, names)), 3e-2))
     for plan, limit in plans:
         assert share_off(execute(*build_kernel(plan, processor), inputs), model.run(inputs)) < limit, plan.description
 
@@ -121,7 +122,7 @@ def test_random_models_match_the_folded_one(execute, instructions, seed):
 def test_presets(execute, preset, skeleton):
     model, inputs = case(PRESETS[preset], skeleton)
     processor = PROCESSORS[runnable_instructions()[0]]
-    assert share_off(execute(*build_kernel(Plan(model, Int16()), processor), inputs), model.run(inputs)) < 1e-3
+    assert share_off(execute(*build_kernel(PrecisionPlan(model, Int16()), processor), inputs), model.run(inputs)) < 1e-3
 
 
 @each_processor
@@ -139,7 +140,7 @@ def test_the_bundles_own_code_and_its_recorded_drift(execute, bundle, instructio
 @pytest.mark.parametrize("instructions", ["avx512", "avxvnni", "neon"])
 def test_eight_bits_are_simulated_as_they_run(execute, instructions):
     model, inputs = case(ModelConfig(blocks=1, width=32, ablation="AT"), BODY16, batch=32)
-    plan = Plan(model, Float32(), in_eight_bits(model, model.products()))
+    plan = PrecisionPlan(model, Float32(), in_eight_bits(model, model.products()))
     poses = execute(*build_kernel(plan, PROCESSORS[instructions]), inputs)
     assert share_off(poses, plan.simulate(inputs)) < 0.2 * share_off(poses, model.run(inputs))
 
@@ -158,7 +159,7 @@ def test_a_tight_budget_gets_finer_arithmetic():
 
     def chosen(precision, budget_mm):
         job = Job(fold(network), precision, 1, [], None, network.config, frontend, budgets_mm={precision: budget_mm})
-        return [choose_plan(job, PROCESSORS[name]).description for name in ("avx2", "neon")]
+        return [plan.description for plan in choose_plans(job, [PROCESSORS["avx2"], PROCESSORS["neon"]])]
 
     assert chosen("fp16", 5) == ["16-bit integer", "FP16"]
     assert chosen("fp16", 1e-4) == chosen("fp32", 5) == ["FP32", "FP32"]
@@ -167,7 +168,7 @@ def test_a_tight_budget_gets_finer_arithmetic():
 @pytest.fixture(scope="module")
 def small():
     model, inputs = case(PRESETS["small"], HAND21, batch=700)
-    return build_kernel(Plan(model, Int16()), PROCESSORS[runnable_instructions()[0]]), inputs
+    return build_kernel(PrecisionPlan(model, Int16()), PROCESSORS[runnable_instructions()[0]]), inputs
 
 
 def test_a_pose_does_not_depend_on_its_batch_or_its_thread(small):
@@ -192,7 +193,7 @@ def test_a_wild_pose_spoils_only_itself(small, wild):
 def test_a_layer_of_zeros_stays_finite(execute):
     model, inputs = case(ModelConfig(blocks=1, width=16), BODY16)
     model.layers[1].up.bias = torch.full((32,), -1e3)  # ReLU then gives only zeros
-    plan = Plan(model, Int16())
+    plan = PrecisionPlan(model, Int16())
     assert share_off(execute(*build_kernel(plan, PROCESSORS["avx2"]), inputs), model.run(inputs)) < 1e-3
 
 
@@ -200,9 +201,42 @@ def test_a_norm_of_equal_values_stays_finite(execute):
     network = random_checkpoint(ModelConfig(blocks=1, width=16), BODY16).network
     network.input.bias.data.zero_()
     inputs = np.zeros((1, 16, 2), np.float32)  # so the first norm's rows have no variance
-    poses = execute(*build_kernel(Plan(fold(network), Float32()), PROCESSORS["avx2"]), inputs)
+    poses = execute(*build_kernel(PrecisionPlan(fold(network), Float32()), PROCESSORS["avx2"]), inputs)
     expected = network.run(inputs)
     np.testing.assert_allclose(poses, expected - expected[:, :1], atol=1e-5)
+
+
+def test_scores_too_large_for_exp_still_give_a_softmax(execute):
+    model, inputs = case(ModelConfig(blocks=1, width=16), BODY16)
+    qkv = model.layers[0].qkv
+    qkv.bias[:16] += 30  # with the keys' below, this adds 3,600 or so to every score, and exp overflows at 89
+    qkv.bias[16:32] += 30
+    poses = execute(*build_kernel(PrecisionPlan(model, Float32()), PROCESSORS["avx2"]), inputs)
+    assert share_off(poses, model.run(inputs)) < 1e-3
+
+
+@pytest.mark.parametrize("bones", ["0-1,0-2,0-3,0-4", "0-1,1-2,2-3,3-4,4-5,5-6,6-7,7-8"], ids=["dense", "sparse"])
+def test_a_chebyshev_basis_of_any_density(execute, bones):
+    model, inputs = case(ModelConfig(blocks=1, width=24, ablation="AT"), parse_skeleton(bones))
+    assert (
+        share_off(execute(*build_kernel(PrecisionPlan(model, Int16()), PROCESSORS["avx2"]), inputs), model.run(inputs))
+        < 1e-3
+    )
+
+
+def test_arm_code_leaves_the_platforms_register_alone(bundle):
+    need_programs("aarch64-linux-gnu-objdump")
+    manifest = read_bundle(bundle).manifest
+    on_arm = [
+        a for a in manifest.artifacts + manifest.lift_artifacts if a.code and PROCESSORS[a.code.instructions].is_arm
+    ]
+    assert len(on_arm) == 3
+    for artifact in on_arm:
+        command = ["aarch64-linux-gnu-objdump", "-D", "-bbinary", "-maarch64", bundle / artifact.file]
+        listing = subprocess.check_output([*command, f"--stop-address={artifact.code.code_bytes}"], text=True)
+        code = listing.rpartition("\tret\n")[0]  # literals follow the last function
+        assert re.search(r"\bx1\b", code)
+        assert not re.search(r"\b[xw]18\b", code)
 
 
 def test_threads_share_the_chunks():

@@ -16,4 +16,4 @@ class MachineCode(Struct):
     scratch_bytes: int = 0
     """The working memory that one call needs, aligned to 64 bytes."""
     arithmetic: str = "FP32"
-    """Of the products by weights, in words for the user."""
+    """Of the GEMMs with weights, in words for the user."""

@@ -1,13 +1,16 @@
 """The fused-cpu target: the whole network as machine code, in a file for each instruction set."""
 
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+
 import llvmlite
 
 from graformer_deploy.bundle.entry_points import NETWORK
 from graformer_deploy.bundle.manifest import Artifact
 from graformer_deploy.export.job import Job
-from graformer_deploy.kernels.cpu.arithmetic import Arithmetic, Float32, fastest_narrow
+from graformer_deploy.kernels.cpu.arithmetic import Float32, fastest_narrow
 from graformer_deploy.kernels.cpu.build import build_kernel
-from graformer_deploy.kernels.cpu.plan import Plan
+from graformer_deploy.kernels.cpu.plan import PrecisionPlan
 from graformer_deploy.kernels.cpu.processors import PROCESSORS, Processor
 from graformer_deploy.pose.metrics import joint_errors_mm
 from graformer_deploy.pose.synthetic.kinds import sample_kinds
@@ -20,32 +23,36 @@ _SHARE_BESIDE_INT8 = 0.25  # drifts add as squares, so this much of the INT8 bud
 
 def write(job: Job) -> list[Artifact]:
     job.entry_points["network"] = NETWORK
-    artifacts = []
-    for instructions in runnable_instructions()[:1] if job.only_here else PROCESSORS:
-        processor, name = PROCESSORS[instructions], f"fused-cpu.{instructions}.bin"
-        plan = choose_plan(job, processor)
-        job.files[name], code = build_kernel(plan, processor)
-        job.simulators[name] = plan.simulate
-        built_with, built_for = f"llvmlite {llvmlite.__version__}", INSTRUCTION_NAMES[instructions]
-        artifacts.append(Artifact("fused-cpu", "fused-cpu", job.precision, name, built_with, built_for, code=code))
+    wanted = runnable_instructions()[:1] if job.only_here else list(PROCESSORS)
+    processors = [PROCESSORS[instructions] for instructions in wanted]
+    plans, artifacts = choose_plans(job, processors), []
+    with ThreadPoolExecutor(2) as pool:  # LLVM compiles one kernel while Python writes the next
+        for instructions, plan, kernel in zip(wanted, plans, pool.map(build_kernel, plans, processors), strict=True):
+            name = f"fused-cpu.{instructions}.bin"
+            job.files[name], code = kernel
+            job.simulators[name] = plan.simulate
+            built_with, built_for = f"llvmlite {llvmlite.__version__}", INSTRUCTION_NAMES[instructions]
+            artifacts.append(Artifact("fused-cpu", "fused-cpu", job.precision, name, built_with, built_for, code=code))
     return artifacts
 
 
-def choose_plan(job: Job, processor: Processor) -> Plan:
-    """The processor's fastest arithmetic that keeps inside the bundle's budget."""
+def choose_plans(job: Job, processors: Iterable[Processor]) -> list[PrecisionPlan]:
+    """Each processor's fastest arithmetic that keeps inside the bundle's budget."""
     if job.precision == "fp32":
-        return Plan(job.model, Float32())
-    narrow, budget_mm = fastest_narrow(processor), job.budgets_mm[job.precision]
-    drift_mm = _simulated_drift_mm(job, narrow)
-    if (int8 := job.int8_fused_cpu) and processor.dot_products:
-        beside = narrow if drift_mm <= _SHARE_BESIDE_INT8 * budget_mm else Float32()
-        return Plan(int8.model, beside, int8.weight_scales)
-    return Plan(job.model, narrow if drift_mm <= _MARGIN * budget_mm else Float32())
-
-
-def _simulated_drift_mm(job: Job, arithmetic: Arithmetic) -> float:
-    """For the kind of person that drifts most."""
+        return [PrecisionPlan(job.model, Float32()) for _ in processors]
     sample = sample_kinds(job.frontend, _TRIAL_POSES)
-    errors_mm = joint_errors_mm(Plan(job.model, arithmetic).simulate(sample.inputs), job.model.run(sample.inputs))
-    _, drift_mm = sample.worst(errors_mm)
-    return drift_mm
+    expected, budget_mm = job.model.run(sample.inputs), job.budgets_mm[job.precision]
+    drifts_mm: dict[str, float] = {}  # of the kind of person that drifts most, by number format
+    plans = []
+    for processor in processors:
+        narrow = fastest_narrow(processor)
+        if narrow.name not in drifts_mm:
+            poses = PrecisionPlan(job.model, narrow).simulate(sample.inputs)
+            _, drifts_mm[narrow.name] = sample.worst(joint_errors_mm(poses, expected))
+        share = drifts_mm[narrow.name] / budget_mm
+        if (int8 := job.int8_fused_cpu) and processor.dot_products:
+            beside = narrow if share <= _SHARE_BESIDE_INT8 else Float32()
+            plans.append(PrecisionPlan(int8.model, beside, int8.weight_scales))
+        else:
+            plans.append(PrecisionPlan(job.model, narrow if share <= _MARGIN else Float32()))
+    return plans

@@ -1,4 +1,4 @@
-"""The ways to multiply by weights. Each says how its operands are held, and does one step of a sum."""
+"""The number formats of a GEMM. Each says how its operands are held, and does one multiply-accumulate."""
 
 from dataclasses import dataclass
 from typing import ClassVar
@@ -10,6 +10,7 @@ from graformer_deploy.kernels.cpu.processors import Processor
 from graformer_deploy.kernels.cpu.vectors import ROUNDER, VectorEmitter
 from graformer_deploy.kernels.emit import FLOAT, HALF, INT8, INT16, INT32
 
+INT16_MAX = 2**15 - 1
 SMALLEST_PEAK = 1e-20
 """The least that a row's largest magnitude is taken to be, so that a row of zeros is not divided by zero."""
 
@@ -29,7 +30,7 @@ class Arithmetic:
     """How many steps are summed by themselves before they join the total; None for all."""
 
     side_by_side: int = 1
-    """How many separate products share each vector, taking turns lane by lane."""
+    """How many separate GEMMs share each vector, taking turns lane by lane."""
 
     @property
     def lane_bytes(self) -> int:
@@ -64,11 +65,11 @@ class Scaled(Arithmetic):
     """Narrow operands. Each output's weights have a scale, and so does each joint's input, found at run time."""
 
     def input_levels(self, inputs: int) -> float:
-        """What a row's largest magnitude becomes, in a product with this many inputs."""
+        """What a row's largest magnitude becomes, in a GEMM with this many inputs."""
         raise NotImplementedError
 
-    def input_offset(self, processor: Processor) -> int:
-        """What is added to each input to suit the instruction. The sums start at minus its effect."""
+    def zero_point(self, processor: Processor) -> int:
+        """What is added to each input to suit the instruction. The accumulators start at minus its effect."""
         return 0
 
     def weight_scales(self, weights: np.ndarray) -> np.ndarray:
@@ -83,11 +84,14 @@ class Scaled(Arithmetic):
 
     def narrow(self, code: VectorEmitter, values: list[ir.Value], factor: ir.Value) -> ir.Value:
         """One, two or four vectors times `factor`, as one vector of operands."""
-        rounder = code.number(ROUNDER + self.input_offset(code.processor))
+        rounder = code.number(ROUNDER + self.zero_point(code.processor))
         rounded = [code.bitcast(code.multiply_add(x, factor, rounder), code.integers) for x in values]
-        while rounded[0].type.element.width > 8 * self.dtype.itemsize:
-            rounded = [_low_halves(code, rounded[n : n + 2]) for n in range(0, len(rounded), 2)]
-        return code.join(rounded)
+        bits = 8 * self.dtype.itemsize
+        return code.trunc(_interleaved(code, rounded, bits), ir.VectorType(ir.IntType(len(values) * bits), code.lanes))
+
+    def narrowed_order(self, vectors: int, lanes: int) -> np.ndarray:
+        """Which of its values each operand from `narrow` is. Integers stay in their lanes, which is the cheapest."""
+        return np.arange(vectors * lanes).reshape(vectors, lanes).T.ravel()
 
     def as_floats(self, code: VectorEmitter, total: ir.Value) -> list[ir.Value]:
         return [code.sitofp(total, code.floats)]
@@ -104,12 +108,12 @@ class Int16(Scaled):
 
     def input_levels(self, inputs: int) -> float:
         typical_peak = 4  # a column's largest weight over its mean one, so that both operands get like precision
-        return min(2**15 - 1, int((2**31 * typical_peak / inputs) ** 0.5))
+        return min(INT16_MAX, int((2**31 * typical_peak / inputs) ** 0.5))
 
     def weight_scales(self, weights: np.ndarray) -> np.ndarray:
         """No sum can overflow, even if every input is at its largest and every weight was rounded up."""
         room = (2**31 - 1) // self.input_levels(len(weights)) - len(weights)
-        return np.maximum(np.abs(weights).sum(axis=0) / room, np.abs(weights).max(axis=0) / (2**15 - 1))
+        return np.maximum(np.abs(weights).sum(axis=0) / room, np.abs(weights).max(axis=0) / INT16_MAX)
 
     def step(self, code: VectorEmitter, total: ir.Value, inputs: ir.Value, weights: ir.Value) -> ir.Value:
         pairs = [code.bitcast(operand, ir.VectorType(INT16, 2 * code.lanes)) for operand in (inputs, weights)]
@@ -155,7 +159,7 @@ class Int8(Scaled):
     def input_levels(self, inputs: int) -> float:
         return 255 if self.never_negative else 127
 
-    def input_offset(self, processor: Processor) -> int:
+    def zero_point(self, processor: Processor) -> int:
         to_unsigned = 0 if self.never_negative else 128
         return to_unsigned - 128 if processor.is_arm else to_unsigned
 
@@ -171,7 +175,7 @@ class Int8(Scaled):
 
 @dataclass(frozen=True)
 class Float16(Scaled):
-    """For Arm, where it has twice FP32's rate. Its sums are FP16 too, so they are made in short runs.
+    """For Arm, where it has twice FP32's rate. Its accumulators are FP16 too, so it sums in short runs.
 
     Operands are scaled to at most 1, which keeps every sum far inside FP16's range.
     """
@@ -195,6 +199,9 @@ class Float16(Scaled):
         scaled = code.join([code.fmul(x, factor) for x in values])
         return code.fptrunc(scaled, ir.VectorType(HALF, scaled.type.count))
 
+    def narrowed_order(self, vectors: int, lanes: int) -> np.ndarray:
+        return np.arange(vectors * lanes)
+
     def as_floats(self, code: VectorEmitter, total: ir.Value) -> list[ir.Value]:
         return [code.fpext(half, code.floats) for half in code.split(total)]
 
@@ -206,8 +213,11 @@ def fastest_narrow(processor: Processor) -> Scaled:
     return WideningInt16() if processor.is_arm else Int16()
 
 
-def _low_halves(code: VectorEmitter, vectors: list[ir.Value]) -> ir.Value:
-    """The low half of each integer of one or two vectors. As a shuffle, two take one instruction."""
-    joined = code.join(vectors)
-    halves = code.bitcast(joined, ir.VectorType(ir.IntType(joined.type.element.width // 2), 2 * joined.type.count))
-    return code.shuffle(halves, halves, range(0, halves.type.count, 2))
+def _interleaved(code: VectorEmitter, vectors: list[ir.Value], bits: int) -> ir.Value:
+    """In each 32-bit lane, the low `bits` of that lane of each vector in turn."""
+    if len(vectors) == 1:
+        return vectors[0]
+    kind = ir.VectorType(ir.IntType(bits), 32 * code.lanes // bits)
+    even, odd = (code.bitcast(_interleaved(code, vectors[first::2], 2 * bits), kind) for first in (0, 1))
+    places = [source + place for place in range(0, kind.count, 2) for source in (0, kind.count)]
+    return code.bitcast(code.shuffle(even, odd, places), code.integers)

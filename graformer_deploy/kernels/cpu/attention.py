@@ -7,11 +7,12 @@ import numpy as np
 from llvmlite import ir
 
 from graformer_deploy.kernels.cpu.arithmetic import Float32
-from graformer_deploy.kernels.cpu.products import Ending, multiply
+from graformer_deploy.kernels.cpu.gemm import Epilogue, multiply
 from graformer_deploy.kernels.cpu.vectors import ROUNDER, Matrix, VectorEmitter, in_pairs, routine
 
 _LOWEST_POWER = -60  # far below what counts, and far above the subnormal numbers that slow some processors
-_EXP2 = [math.log(2) ** n / math.factorial(n) for n in range(5, -1, -1)]  # within 4e-6 from -0.5 to 0.5
+_EXP2 = np.polynomial.Chebyshev.interpolate(np.exp2, 4, [-0.5, 0.5]).convert(kind=np.polynomial.Polynomial).coef
+"""The coefficients of 2**x from -0.5 to 0.5, to within 4e-6 of its value."""
 
 
 @dataclass(frozen=True)
@@ -32,25 +33,25 @@ class Heads:
 
 
 @routine
-def attend(code: VectorEmitter, heads: Heads, qkv: Matrix, turned_queries: Matrix, scores: Matrix, out: Matrix) -> None:
+def attend(code: VectorEmitter, heads: Heads, qkv: Matrix, transposed: Matrix, scores: Matrix, out: Matrix) -> None:
     """`qkv` holds the queries, keys and values side by side, each as wide as `out` and in the heads' order of channels.
 
-    Where a group of heads ends inside a vector, the next group overwrites the rest, so the rows of `out` must have room
-    for one more vector.
+    `transposed` is working memory for the queries, as `scores` is for one group of heads. Where a group ends inside a
+    vector, the next group overwrites the rest, so the rows of `out` must have room for one more vector.
     """
     together, group_width, joints = heads.together, heads.together * heads.size, qkv.rows
     arithmetic = Float32(side_by_side=together)
-    _transpose(code, code.part(qkv, columns=out.columns), together, turned_queries)
+    _transpose(code, code.part(qkv, columns=out.columns), together, transposed)
     with code.loop(heads.count // together) as group:
         first = code.mul(group, code.index(group_width))
         own = code.part(qkv, 0, first)
-        queries = code.part(turned_queries, code.mul(group, code.index(heads.size)), rows=heads.size)
+        queries = code.part(transposed, code.mul(group, code.index(heads.size)), rows=heads.size)
         keys = code.part(own, 0, out.columns, columns=heads.size, column_bytes=4 * together)
-        multiply(code, arithmetic, keys, queries, None, Ending(), scores)
+        multiply(code, arithmetic, keys, queries, Epilogue(), scores)
         _softmax(code, scores)
-        shares = Matrix(scores.start, joints, joints, row_bytes=4 * together, column_bytes=scores.row_bytes)
+        weights = Matrix(scores.start, joints, joints, row_bytes=4 * together, column_bytes=scores.row_bytes)
         values = code.part(own, 0, 2 * out.columns, columns=group_width)
-        multiply(code, arithmetic, shares, values, None, Ending(), code.part(out, 0, first))
+        multiply(code, arithmetic, weights, values, Epilogue(), code.part(out, 0, first))
     if padding := range(heads.count * heads.size, out.columns, code.lanes):
         with code.loop(joints) as row:
             for column in padding:
@@ -89,8 +90,8 @@ def _exp(code: VectorEmitter, x: ir.Value) -> ir.Value:
     power = code.larger(code.fmul(x, code.number(math.log2(math.e))), code.number(_LOWEST_POWER))
     rounded = code.fadd(power, code.number(ROUNDER))
     fraction = code.fsub(power, code.fsub(rounded, code.number(ROUNDER)))
-    value = code.number(_EXP2[0])
-    for coefficient in _EXP2[1:]:
+    value = code.number(_EXP2[-1])
+    for coefficient in _EXP2[-2::-1]:
         value = code.multiply_add(value, fraction, code.number(coefficient))
     exponent = code.shl(code.bitcast(rounded, code.integers), code.integers([23] * code.lanes))
     return code.bitcast(code.add(code.bitcast(value, code.integers), exponent), code.floats)

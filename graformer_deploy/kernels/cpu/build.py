@@ -5,7 +5,7 @@ from llvmlite import ir
 from graformer_deploy.bundle.machine_code import MachineCode
 from graformer_deploy.kernels.cpu.link import machine_code
 from graformer_deploy.kernels.cpu.memory import Memory
-from graformer_deploy.kernels.cpu.plan import Plan
+from graformer_deploy.kernels.cpu.plan import PrecisionPlan
 from graformer_deploy.kernels.cpu.processors import Processor
 from graformer_deploy.kernels.cpu.tiles import CpuTiles
 from graformer_deploy.kernels.cpu.vectors import VectorEmitter
@@ -13,7 +13,7 @@ from graformer_deploy.kernels.emit import INT64, POINTER
 from graformer_deploy.kernels.walk import walk
 
 
-def build_kernel(plan: Plan, processor: Processor) -> tuple[bytes, MachineCode]:
+def build_kernel(plan: PrecisionPlan, processor: Processor) -> tuple[bytes, MachineCode]:
     """The file, whose one function is `network(inputs, poses, count, constants, scratch)`, and its description."""
     module, memory = write_module(plan, processor)
     code, entries = machine_code(module, processor)
@@ -21,7 +21,7 @@ def build_kernel(plan: Plan, processor: Processor) -> tuple[bytes, MachineCode]:
     return code + memory.constants.content, layout
 
 
-def write_module(plan: Plan, processor: Processor) -> tuple[ir.Module, Memory]:
+def write_module(plan: PrecisionPlan, processor: Processor) -> tuple[ir.Module, Memory]:
     """The kernel before it is compiled, and the memory that it needs."""
     module, model = ir.Module(), plan.model
     one_pose = VectorEmitter(module, "one_pose", [POINTER] * 4, processor)

@@ -2,7 +2,7 @@
 
 from llvmlite import ir
 
-from graformer_deploy.kernels.cpu.vectors import Matrix, Operation, VectorEmitter, routine
+from graformer_deploy.kernels.cpu.vectors import Matrix, VectorEmitter, routine
 from graformer_deploy.model.network import NORM_EPSILON
 
 _VECTORS_AT_ONCE = 6  # their gains and biases stay in registers
@@ -11,12 +11,17 @@ _VECTORS_AT_ONCE = 6  # their gains and biases stay in registers
 @routine
 def norm_factors(code: VectorEmitter, x: Matrix, width: int, factors: Matrix) -> None:
     """For each row, the scale and then the shift that standardise its first `width` columns. The rest hold zeros."""
-    share = code.number(1 / width)
+    per_channel = code.number(1 / width)
+
+    def add_square(total: ir.Value, value: ir.Value) -> ir.Value:
+        return code.multiply_add(value, value, total)
+
     for first, rows in code.each_run(x.rows, code.lanes):
         block = code.part(x, first, rows=rows)
-        mean = code.fmul(_row_sums(code, block, code.fadd), share)
-        squares = _row_sums(code, block, lambda total, value: code.multiply_add(value, value, total))
-        variance = code.larger(code.fsub(code.fmul(squares, share), code.fmul(mean, mean)), code.number(0))
+        sums = code.across_lanes(code.fadd, code.along_rows(code.fadd, block))
+        squares = code.across_lanes(code.fadd, code.along_rows(add_square, block))
+        mean = code.fmul(sums, per_channel)
+        variance = code.larger(code.fsub(code.fmul(squares, per_channel), code.fmul(mean, mean)), code.number(0))
         variance = code.fadd(variance, code.number(NORM_EPSILON))
         scale = code.fdiv(code.number(1), code.intrinsic(f"llvm.sqrt.v{code.lanes}f32", code.floats, variance))
         code.write(scale, factors, 0, first)
@@ -36,20 +41,3 @@ def normalise(code: VectorEmitter, x: Matrix, factors: Matrix, gain: Matrix, bia
             for column, times, plus in zip(columns, gains, biases, strict=True):
                 standard = code.multiply_add(code.read(source, 0, column), scale, shift)
                 code.write(code.multiply_add(standard, times, plus), target, 0, column)
-
-
-def _row_sums(code: VectorEmitter, block: Matrix, include: Operation) -> ir.Value:
-    """One vector with a lane for each row of the block. `include(total, values)` adds one more vector of a row."""
-
-    def advance(vector: ir.Value, totals: list[ir.Value]) -> list[ir.Value]:
-        part = code.part(block, 0, code.mul(vector, code.index(code.lanes)))
-        return [include(total, code.read(part, row, 0)) for row, total in enumerate(totals)]
-
-    zero = code.number(0)
-    totals = code.accumulate(block.columns // code.lanes, [zero] * block.rows, advance)
-    totals += [zero] * (code.lanes - block.rows)
-    size = 1
-    while len(totals) > 1:
-        totals = [code.fadd(*code.exchange(a, b, size)) for a, b in zip(totals[::2], totals[1::2], strict=True)]
-        size *= 2
-    return totals[0]

@@ -1,4 +1,4 @@
-"""Which arithmetic each product of a model gets, and what that does to its poses."""
+"""Which arithmetic each GEMM of a model gets, and what that does to its poses."""
 
 import copy
 from dataclasses import dataclass, field
@@ -15,13 +15,13 @@ _FOLDED_INTO_EMBEDDING = ("layers.0.qkv",)  # see `tiles.Embedding`
 
 
 @dataclass(frozen=True)
-class Plan:
-    """How the blocks' products by weights are computed. All else, the two end layers included, is FP32."""
+class PrecisionPlan:
+    """How the blocks' GEMMs with weights are computed. All else, the two end layers included, is FP32."""
 
     model: FoldedGraFormer
     arithmetic: Arithmetic
     int8_scales: dict[str, np.ndarray] = field(default_factory=dict)
-    """The products that are 8-bit instead, by name, with the scale of each output's weights."""
+    """The GEMMs that are 8-bit instead, by name, with the scale of each output's weights."""
 
     def arithmetic_of(self, product: str) -> Arithmetic:
         if product in _FOLDED_INTO_EMBEDDING:
@@ -32,7 +32,7 @@ class Plan:
     def description(self) -> str:
         int8, total = len(self.int8_scales), len(self.model.products())
         if 0 < int8 < total:
-            return f"{Int8.name} in {int8} of {total} products, else {self.arithmetic.name}"
+            return f"{Int8.name} in {int8} of {total} GEMMs, else {self.arithmetic.name}"
         return Int8.name if int8 else self.arithmetic.name
 
     def simulate(self, inputs: np.ndarray) -> np.ndarray:
@@ -47,12 +47,12 @@ class Plan:
 
 
 def eight_bits_for(product: str) -> Int8:
-    """The 8-bit arithmetic of the product with this name. A feed-forward's `down` reads a ReLU's result."""
+    """The 8-bit arithmetic of the GEMM with this name. A feed-forward's `down` reads a ReLU's result."""
     return Int8(never_negative=product.endswith(".down"))
 
 
 def scales_of_rows(x: Tensor, arithmetic: Scaled) -> Tensor:
-    """The value that 1 stands for in each row of a product's input, as the kernel finds it."""
+    """The value that 1 stands for in each row of a GEMM's input, as the kernel finds it."""
     return x.abs().amax(dim=1, keepdim=True).clamp_(min=SMALLEST_PEAK) / arithmetic.input_levels(x.shape[1])
 
 

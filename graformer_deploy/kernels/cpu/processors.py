@@ -13,7 +13,7 @@ class Processor:
     """What the code uses beyond the baseline. `system.processor` checks for all of it before any runs."""
     vector_bytes: int
     tile: tuple[int, int]
-    """The most rows and vectors of a product that stay in registers, beside a row of its right operand."""
+    """The most rows and vectors of accumulators that stay in registers, beside a row of its right operand."""
     dot_products: bool = False
     """Whether it sums 8-bit products exactly. AVX2's saturate, and the way around that is no faster than 16 bits."""
     half_floats: bool = False
@@ -47,9 +47,9 @@ _ARMV8 = "+reserve-x18"  # Android, Apple's systems and Windows keep that regist
 _NEON = f"{_ARMV8},+dotprod,+fullfp16"
 
 _ROWS = (
-    Processor("avx512", _X86, _AVX512, vector_bytes=64, tile=(9, 3), dot_products=True, prefetch_bytes=4096),
-    Processor("avxvnni", _X86, _AVX_VNNI, vector_bytes=32, tile=(6, 2), dot_products=True, prefetch_bytes=4096),
-    Processor("avx2", _X86, _AVX2, vector_bytes=32, tile=(6, 2), prefetch_bytes=4096),
+    Processor("avx512", _X86, _AVX512, vector_bytes=64, tile=(9, 3), dot_products=True, prefetch_bytes=8192),
+    Processor("avxvnni", _X86, _AVX_VNNI, vector_bytes=32, tile=(4, 3), dot_products=True, prefetch_bytes=8192),
+    Processor("avx2", _X86, _AVX2, vector_bytes=32, tile=(6, 2), prefetch_bytes=8192),
     Processor("sse2", _X86, _SSE2, vector_bytes=16, tile=(2, 4)),
     Processor(
         "neon", _ARM, _NEON, vector_bytes=16, tile=(4, 4), dot_products=True, half_floats=True, lane_operands=True

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, is_dataclass, replace
 from typing import Any, Concatenate, ParamSpec, TypeAlias
 
 import numpy as np
@@ -46,11 +46,13 @@ class VectorEmitter(Emitter):
         return replace(matrix, start=self.address(matrix, row, column), **shape)
 
     def address(self, matrix: Matrix, row: Index, column: Index) -> ir.Value:
-        start = matrix.start
+        start, known_bytes = matrix.start, 0
         for index, stride in ((row, matrix.row_bytes), (column, matrix.column_bytes)):
-            if index != 0:
+            if isinstance(index, ir.Value):
                 start = self.offset(start, index, stride)
-        return start
+            else:
+                known_bytes += index * stride
+        return self.offset(start, known_bytes) if known_bytes else start
 
     def read(self, matrix: Matrix, row: Index, column: Index, kind: ir.Type | None = None) -> ir.Value:
         """The vector of floats, or the value of another kind, that starts at an element."""
@@ -84,13 +86,30 @@ class VectorEmitter(Emitter):
             return self.intrinsic("llvm.maximum.v4f32", a.type, a, b)
         return self.select(self.fcmp_ordered(">", a, b), a, b)
 
-    def larger_magnitude(self, a: ir.Value, b: ir.Value) -> ir.Value:
-        """The larger of two floats' magnitudes."""
+    def raise_peak(self, peak: ir.Value, value: ir.Value) -> ir.Value:
+        """The larger of `peak`, which is not negative, and the magnitude of `value`."""
         if self.processor.instructions == "avx512":
             by_magnitude_without_sign, every_lane, usual_rounding = INT32(0b1011), INT16(-1), INT32(4)
-            settings = by_magnitude_without_sign, a, every_lane, usual_rounding
-            return self.intrinsic("llvm.x86.avx512.mask.range.ps.512", self.floats, a, b, *settings)
-        return self.larger(*(self.intrinsic(f"llvm.fabs.v{self.lanes}f32", self.floats, x) for x in (a, b)))
+            settings = by_magnitude_without_sign, peak, every_lane, usual_rounding
+            return self.intrinsic("llvm.x86.avx512.mask.range.ps.512", self.floats, peak, value, *settings)
+        return self.larger(peak, self.intrinsic(f"llvm.fabs.v{self.lanes}f32", self.floats, value))
+
+    def along_rows(self, include: Operation, block: Matrix) -> list[ir.Value]:
+        """For each row, a vector that starts at zero and takes in the row's vectors by `include(total, vector)`."""
+
+        def advance(vector: ir.Value, totals: list[ir.Value]) -> list[ir.Value]:
+            part = self.part(block, 0, self.mul(vector, self.index(self.lanes)))
+            return [include(total, self.read(part, row, 0)) for row, total in enumerate(totals)]
+
+        return self.accumulate(block.columns // self.lanes, [self.number(0)] * block.rows, advance)
+
+    def across_lanes(self, combine: Operation, vectors: Sequence[ir.Value]) -> ir.Value:
+        """One vector whose lane n combines the lanes of `vectors[n]`, in a third of the steps of doing each alone."""
+        vectors, size = [*vectors, *[self.number(0)] * (self.lanes - len(vectors))], 1
+        while len(vectors) > 1:
+            vectors = [combine(*self.exchange(a, b, size)) for a, b in zip(vectors[::2], vectors[1::2], strict=True)]
+            size *= 2
+        return vectors[0]
 
     def join(self, vectors: Sequence[ir.Value]) -> ir.Value:
         """Vectors laid end to end as one. Their number is a power of two."""
@@ -142,7 +161,7 @@ def routine(
 
     @functools.wraps(write)
     def call(caller: VectorEmitter, *arguments: Any) -> None:
-        starts = [argument.start for argument in arguments if isinstance(argument, Matrix)]
+        starts = [matrix.start for argument in arguments for matrix in _matrices_in(argument)]
         if (write, arguments) not in caller.routines:
             name = f"{write.__name__}.{len(caller.routines)}"
             code = VectorEmitter(caller.module, name, [POINTER] * len(starts), caller.processor)
@@ -151,9 +170,27 @@ def routine(
             code.routines = caller.routines
             code.routines[write, arguments] = code.function
             parameters = iter(code.function.args)
-            inside = [replace(a, start=next(parameters)) if isinstance(a, Matrix) else a for a in arguments]
+            inside = [_moved(argument, parameters) for argument in arguments]
             write(code, *inside)  # type: ignore[call-arg,arg-type]
             code.ret_void()
         caller.call(caller.routines[write, arguments], starts)
 
     return call  # type: ignore[return-value]
+
+
+def _matrices_in(argument: Any) -> Iterator[Matrix]:
+    if isinstance(argument, Matrix):
+        yield argument
+    elif is_dataclass(argument):
+        for member in fields(argument):
+            yield from _matrices_in(getattr(argument, member.name))
+
+
+def _moved(argument: Any, starts: Iterator[ir.Value]) -> Any:
+    """The argument with each of its matrices at the next of `starts`."""
+    if isinstance(argument, Matrix):
+        return replace(argument, start=next(starts))
+    if is_dataclass(argument) and not isinstance(argument, type):
+        members = {member.name: _moved(getattr(argument, member.name), starts) for member in fields(argument)}
+        return replace(argument, **members)
+    return argument

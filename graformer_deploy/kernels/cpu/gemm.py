@@ -1,6 +1,5 @@
-"""Matrix products, a tile at a time: a few rows by a few vectors of sums, which stay in registers."""
+"""Matrix multiplication, a tile at a time: a few rows by a few vectors of accumulators, which stay in registers."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -10,24 +9,45 @@ from graformer_deploy.kernels.cpu.arithmetic import Arithmetic, Float32
 from graformer_deploy.kernels.cpu.processors import Processor
 from graformer_deploy.kernels.cpu.vectors import Index, Matrix, VectorEmitter, routine
 
-Sums = list[list[ir.Value]]
-"""For each row of a tile, its vectors."""
+Tile = list[list[ir.Value]]
+"""For each row, its vectors."""
+
+_MAY_FUSE = ["contract"]  # a multiplication and an addition
 
 
 @dataclass(frozen=True)
-class Ending:
-    """What happens to a result after its bias is added."""
+class Epilogue:
+    """What happens to a result on its way to memory, in this order. Each matrix is indexed as the result is."""
 
+    row_scales: Matrix | None = None
+    column_scales: Matrix | None = None
+    bias: Matrix | None = None
     relu: bool = False
-    accumulate: bool = False
+    residual: bool = False
     """Whether it is added to what its place already holds."""
 
-    def store(self, code: VectorEmitter, value: ir.Value, out: Matrix, row: int, column: int) -> None:
-        if self.relu:
-            value = code.larger(value, code.number(0))
-        if self.accumulate:
-            value = code.fadd(value, code.read(out, row, column))
-        code.write(value, out, row, column)
+    def store(self, code: VectorEmitter, tile: Tile, out: Matrix, first_row: Index, first_column: Index) -> None:
+        row_scales, column_scales, bias = (
+            matrix and code.part(matrix, first_row, first_column)
+            for matrix in (self.row_scales, self.column_scales, self.bias)
+        )
+        out = code.part(out, first_row, first_column)
+        for n, values in enumerate(zip(*tile, strict=True)):  # down a column, whose constants stay in registers
+            column = n * code.lanes
+            column_scale = column_scales and code.read(column_scales, 0, column)
+            column_bias = code.read(bias, 0, column) if bias and not bias.row_bytes else None
+            for row, value in enumerate(values):
+                if row_scales is not None:
+                    value = code.fmul(value, code.broadcast(row_scales, row, 0), flags=_MAY_FUSE)
+                if column_scale is not None:
+                    value = code.fmul(value, column_scale, flags=_MAY_FUSE)
+                if bias is not None:
+                    value = code.fadd(value, column_bias or code.read(bias, row, column), flags=_MAY_FUSE)
+                if self.relu:
+                    value = code.larger(value, code.number(0))
+                if self.residual:
+                    value = code.fadd(value, code.read(out, row, column))
+                code.write(value, out, row, column)
 
 
 def pack_weights(weights: np.ndarray, arithmetic: Arithmetic, processor: Processor) -> np.ndarray:
@@ -47,39 +67,21 @@ def apply_weights(
     arithmetic: Arithmetic,
     x: Matrix,
     weights: Matrix,
-    row_scales: Matrix | None,
-    column_scales: Matrix | None,
-    first_sums: Matrix | None,
-    bias: Matrix | None,
-    ending: Ending,
+    initial: Matrix | None,
+    epilogue: Epilogue,
     out: Matrix,
 ) -> None:
-    """`out = (first_sums + x @ weights) * row_scales * column_scales + bias`. A column of `x` is a group of inputs."""
-
-    def finish(row: Index, column: Index, sums: Sums) -> None:
-        floats = [[part for total in totals for part in arithmetic.as_floats(code, total)] for totals in sums]
-        _finish(code, floats, row, column, row_scales, column_scales, bias, ending, out)
-
+    """`out = epilogue(initial + x @ weights)`, for packed weights. A column of `x` is a group of inputs."""
     panels = replace(weights, rows=x.columns, columns=out.columns)
-    _multiply(code, arithmetic, x, panels, first_sums, finish, packed=True)
+    _gemm(code, arithmetic, x, panels, initial, epilogue, out, packed=True)
 
 
 @routine
 def multiply(
-    code: VectorEmitter,
-    arithmetic: Float32,
-    left: Matrix,
-    right: Matrix,
-    bias: Matrix | None,
-    ending: Ending,
-    out: Matrix,
+    code: VectorEmitter, arithmetic: Float32, left: Matrix, right: Matrix, epilogue: Epilogue, out: Matrix
 ) -> None:
-    """`out = left @ right + bias` in FP32. Rows are read and written in whole vectors, past `right`'s columns."""
-
-    def finish(row: Index, column: Index, sums: Sums) -> None:
-        _finish(code, sums, row, column, None, None, bias, ending, out)
-
-    _multiply(code, arithmetic, left, right, None, finish, packed=False)
+    """`out = epilogue(left @ right)` in FP32. Rows are read and written in whole vectors, past `right`'s columns."""
+    _gemm(code, arithmetic, left, right, None, epilogue, out, packed=False)
 
 
 def _even_spans(total: int, most: int) -> list[tuple[int, int]]:
@@ -89,16 +91,16 @@ def _even_spans(total: int, most: int) -> list[tuple[int, int]]:
     return [(size + 1, longer), (size, count - longer)]
 
 
-def _multiply(
+def _gemm(
     code: VectorEmitter,
     arithmetic: Arithmetic,
     left: Matrix,
     right: Matrix,
-    first_sums: Matrix | None,
-    finish: Callable[[Index, Index, Sums], None],
+    initial: Matrix | None,
+    epilogue: Epilogue,
+    out: Matrix,
     packed: bool,
 ) -> None:
-    """Call `finish(row, column, sums)` with each tile of the product."""
     lanes, vector_bytes = arithmetic.lanes(code.processor), code.processor.vector_bytes
     kind = arithmetic.accumulator(code.processor)
     most_rows, most_vectors = arithmetic.tile(code.processor)
@@ -110,16 +112,17 @@ def _multiply(
         else:
             panel = code.part(right, 0, column, columns=vectors * lanes)
         for row, rows in code.each_span(_even_spans(left.rows, most_rows)):
-            initial = [kind(None)] * rows * vectors
-            if first_sums is not None:
-                given = code.part(first_sums, row, column)
-                initial = [code.read(given, r, n * lanes, kind) for r in range(rows) for n in range(vectors)]
-            tile = _Tile(code, arithmetic, code.part(left, row, rows=rows), panel, packed)
-            finish(row, column, tile.sums(initial))
+            accumulators = [kind(None)] * rows * vectors
+            if initial is not None:
+                given = code.part(initial, row, column)
+                accumulators = [code.read(given, r, n * lanes, kind) for r in range(rows) for n in range(vectors)]
+            tile = _Microkernel(code, arithmetic, code.part(left, row, rows=rows), panel, packed).run(accumulators)
+            floats = [[part for total in totals for part in arithmetic.as_floats(code, total)] for totals in tile]
+            epilogue.store(code, floats, out, row, column)
 
 
 @dataclass(frozen=True)
-class _Tile:
+class _Microkernel:
     """A few rows of the left operand times a few vectors' columns of the right one."""
 
     code: VectorEmitter
@@ -129,8 +132,8 @@ class _Tile:
     packed: bool
     """Whether `right` is a panel of weights, which the next ones to be read follow."""
 
-    def sums(self, initial: list[ir.Value]) -> Sums:
-        """`initial` is where the sums start, row after row."""
+    def run(self, initial: list[ir.Value]) -> Tile:
+        """`initial` is where the accumulators start, row after row."""
         code, run = self.code, self.arithmetic.run
         steps = run or self._steps_a_load
 
@@ -157,10 +160,7 @@ class _Tile:
         code, lanes, at_once = self.code, self.arithmetic.lanes(self.code.processor), self._steps_a_load
         left, right = code.part(self.left, 0, first), code.part(self.right, first)
         unit = self.arithmetic.side_by_side
-        loaded_kind, kind = (
-            ir.VectorType(self.arithmetic.lane, at_once * unit),
-            ir.VectorType(self.arithmetic.lane, lanes),
-        )
+        loaded_kind, kind = (ir.VectorType(self.arithmetic.lane, count) for count in (at_once * unit, lanes))
         totals, loaded = list(totals), {}
         for step in range(steps):
             weights = [code.read(right, step, column, kind) for column in range(0, right.columns, lanes)]
@@ -173,32 +173,3 @@ class _Tile:
                 for place, vector in enumerate(weights, row * len(weights)):
                     totals[place] = self.arithmetic.step(code, totals[place], inputs, vector)
         return totals
-
-
-def _finish(
-    code: VectorEmitter,
-    sums: Sums,
-    first_row: Index,
-    first_column: Index,
-    row_scales: Matrix | None,
-    column_scales: Matrix | None,
-    bias: Matrix | None,
-    ending: Ending,
-    out: Matrix,
-) -> None:
-    """Scale a tile of FP32 sums, add the bias and store them."""
-    row_scales, column_scales, bias = (
-        m and code.part(m, first_row, first_column) for m in (row_scales, column_scales, bias)
-    )
-    out = code.part(out, first_row, first_column)
-    for row, values in enumerate(sums):
-        row_scale = row_scales and code.broadcast(row_scales, row, 0)
-        for n, value in enumerate(values):
-            column = n * code.lanes
-            if row_scale is not None:
-                value = code.fmul(value, row_scale, flags=["contract"])
-            if column_scales is not None:
-                value = code.fmul(value, code.read(column_scales, row, column), flags=["contract"])
-            if bias is not None:
-                value = code.fadd(value, code.read(bias, row, column), flags=["contract"])
-            ending.store(code, value, out, row, column)
