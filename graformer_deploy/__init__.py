@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from graformer_deploy.pipeline import Pipeline
     from graformer_deploy.pose.camera import Camera
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "Camera",
     "CheckError",

@@ -1,5 +1,6 @@
 """The `gfdeploy` command. It parses and prints; each command imports what it needs when it runs."""
 
+import gc
 import io
 import logging
 import sys
@@ -8,7 +9,7 @@ from typing import Annotated
 import typer
 
 from graformer_deploy import __version__
-from graformer_deploy.cli import bundles, doctor, lifting, reports, training
+from graformer_deploy.cli import bundles, doctor, lifting, reports, strip, training
 from graformer_deploy.errors import GraformerError
 
 app = typer.Typer(
@@ -27,6 +28,7 @@ for command in (
     training.eval,
     training.plot,
     bundles.inspect,
+    strip.strip,
     doctor.doctor,
     bundles.export_repository,
 ):
@@ -48,6 +50,7 @@ def _options(
 
 def main(arguments: list[str] | None = None) -> None:
     """Run the command, and exit with its status. By default the arguments are this process's."""
+    gc.set_threshold(100_000)  # at the default of 700, torch's many objects are scanned over and over
     logging.basicConfig(format="%(message)s")
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a file's name need not fit the terminal's encoding
