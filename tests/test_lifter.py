@@ -307,7 +307,7 @@ def official(official_bundle):
     ("hidden", "is_filled_in"),
     [
         *((parts, True) for parts in ("knee ankle", "ankle", "elbow wrist", "left_hip", "left_shoulder", "head")),
-        *((parts, False) for parts in ("hip knee ankle", "hip", "knee ankle wrist", "left")),
+        *((parts, False) for parts in ("hip knee ankle", "hip", "ankle wrist", "knee right_elbow head", "left")),
     ],
 )
 @pytest.mark.parametrize("layout", ["body16", "coco17"])

@@ -14,6 +14,12 @@ from graformer_deploy.pose.synthetic.filming import film, usual_positions
 
 _MOST_MISSING = 4  # with more, the other joints' error can pass 1.5 times what it is on whole people
 _HIP_COST = 2  # a hip counts as this many joints, since the root lies between the hips
+_LIMBS = [
+    ("left_knee", "left_ankle"),
+    ("right_knee", "right_ankle"),
+    ("left_elbow", "left_wrist"),
+    ("right_elbow", "right_wrist"),
+]
 _POSES = 4000
 _NOISE_VARIANCE = 1e-3  # of a joint, in a person of radius 1
 _TINY = 1e-30
@@ -33,8 +39,12 @@ def pose_prior(skeleton: Skeleton) -> np.ndarray:
 
 
 def can_fill(missing: Array, skeleton: Skeleton, xp: Operations) -> Array:
-    costs = xp.per_joint([_HIP_COST if name.endswith("_hip") else 1 for name in skeleton.joint_names])
-    return xp.total(xp.number(missing) * costs) <= _MOST_MISSING
+    """Whether few enough joints are missing. Gaps in three limbs or more count as one joint more."""
+    names, gaps = skeleton.joint_names, xp.number(missing)
+    joint_cost = xp.total(gaps * xp.per_joint([_HIP_COST if name.endswith("_hip") else 1 for name in names]))
+    gaps_by_limb = [xp.total(gaps * xp.per_joint([float(name in limb) for name in names])) for limb in _LIMBS]
+    limbs_with_gaps = sum(xp.number(count > 0) for count in gaps_by_limb)
+    return joint_cost + xp.number(limbs_with_gaps >= 3) <= _MOST_MISSING
 
 
 def likeliest(values: Array, missing: Array, precision: np.ndarray, xp: Operations) -> Array:
