@@ -11,16 +11,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from graformer_deploy.bundle.directory import CHECKPOINT, Bundle
+from graformer_deploy.bundle.directory import Bundle
 from graformer_deploy.bundle.manifest import Artifact
 from graformer_deploy.cache import open_model
 from graformer_deploy.errors import InputError
+from graformer_deploy.export.strip import strip
 from graformer_deploy.pose.arguments import is_short, numbers, positive_misfit
 from graformer_deploy.pose.camera import Camera
 from graformer_deploy.pose.frontend import LiftBatch, Lifts, Side, check_finite
 from graformer_deploy.pose.geometry import MAX_INPUT, MAX_MISFIT
 from graformer_deploy.pose.people import People
-from graformer_deploy.runtime.backends import BACKENDS, GRAPHS
+from graformer_deploy.runtime.backends import BACKENDS
 from graformer_deploy.runtime.cuda.arrays import on_gpu
 from graformer_deploy.runtime.cuda.session import GpuRunner
 from graformer_deploy.runtime.frontends import fastest_frontend
@@ -55,7 +56,7 @@ class Lifter:
             with faults_as_unavailable(f"{self.backend} cannot lift GPU arrays"):
                 self._gpu_lift.check(bundle.probes[0], on_host, limit_mm)
         self._input_shape = (len(self.joint_names), 2)
-        self._opened_from = (_only_for(self.backend, bundle), self.backend, self.precision, threads)
+        self._opened_from = (strip(bundle, [self.backend]), self.backend, self.precision, threads)
 
     def __repr__(self) -> str:
         return f"<Lifter: {self.description}>"
@@ -290,16 +291,6 @@ def _check_normalised(inputs: np.ndarray) -> None:
         if not np.isfinite(inputs).all():
             raise InputError("the input holds NaN or infinity; run() needs finite values, lift() fills gaps")
         raise InputError(f"the input reaches {np.abs(inputs).max():g}, like pixels; for those use lift()")
-
-
-def _only_for(backend: str, bundle: Bundle) -> Bundle:
-    """The bundle without the checkpoint, the lift graphs and other backends' networks, which are most of its size."""
-    row = BACKENDS[backend]
-    targets = {row.target, GRAPHS} if row.builds_on_loading else {row.target}
-    networks = [artifact.file for artifact in bundle.manifest.artifacts if artifact.target not in targets]
-    lift_graphs = [artifact.file for artifact in bundle.manifest.lift_artifacts if artifact.layout]
-    unneeded = {CHECKPOINT, *networks, *lift_graphs}
-    return Bundle(bundle.manifest, {name: content for name, content in bundle.files.items() if name not in unneeded})
 
 
 @lru_cache(maxsize=4)  # a pool of workers is sent the same Lifter with every task
