@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 
 from graformer_deploy.bundle.directory import Bundle
 from graformer_deploy.bundle.manifest import Artifact
+from graformer_deploy.bundle.withdrawn import UPGRADE
 from graformer_deploy.cache import open_model
 from graformer_deploy.errors import InputError
 from graformer_deploy.export.strip import strip
@@ -55,6 +56,7 @@ class Lifter:
             on_host, limit_mm = partial(self._lift_rows, max_misfit=MAX_MISFIT), 2 * artifact.probe_limit_mm
             with faults_as_unavailable(f"{self.backend} cannot lift GPU arrays"):
                 self._gpu_lift.check(bundle.probes[0], on_host, limit_mm)
+        _warn_if_gaps_go_unfilled(bundle)
         self._input_shape = (len(self.joint_names), 2)
         self._opened_from = (strip(bundle, [self.backend]), self.backend, self.precision, threads)
 
@@ -261,6 +263,14 @@ class Lifter:
 
     def _needs_gpu_backend(self) -> InputError:
         return InputError(f"the input is on a GPU, which needs the fused or tensorrt backend, not {self.backend}")
+
+
+def _warn_if_gaps_go_unfilled(bundle: Bundle) -> None:
+    """A stored bundle keeps its results, even these."""
+    manifest = bundle.manifest
+    if manifest.format_version < 3 and manifest.normalisation.kind == "image":
+        upgrade = UPGRADE.format(precision=manifest.precision)
+        _log.warning("This bundle's model gives wrong poses for people with hidden joints; %s.", upgrade)
 
 
 def _chosen_camera(camera: Camera | None, image_size: Any, focal_px: Any) -> Camera | None:

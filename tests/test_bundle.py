@@ -209,3 +209,11 @@ def test_earlier_formats_give_what_their_release_gave(version, processing):
     lifts = lifter.lift_in_full(held["points"], "coco17", camera=CAMERAS["wide"], max_misfit=np.inf)
     for name in Lifts._fields:
         np.testing.assert_allclose(getattr(lifts, name), held[f"format{version}_{name}"], rtol=1e-3, atol=1e-4)
+
+
+@pytest.mark.parametrize(("kind", "warns"), [("image", True), ("person", False)])
+def test_an_earlier_format_warns_if_its_model_needs_hidden_joints_filled_in(kind, warns, caplog):
+    held = read_bundle(FORMAT1)
+    manifest = replace(held.manifest, normalisation=replace(held.manifest.normalisation, kind=kind))
+    Lifter(Bundle(manifest, held.files), next(each for each in manifest.artifacts if each.file == "model.fp32.onnx"))
+    assert ("hidden joints; upgrade it" in caplog.text) == warns
