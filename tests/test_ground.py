@@ -101,11 +101,19 @@ def test_a_camera_that_bobs_lifts_nobody():
     np.testing.assert_allclose(joints_of(motion)[:, 3, 2], 0.07, atol=0.02)
 
 
-def test_extrinsics_keep_a_climb():
-    climb = WALK - [2, 0, 0] + np.outer(np.arange(120) > 75, 0.4 * UP)[:, None]
+@pytest.mark.parametrize(("step_m", "frame"), [(0.4, 75), (-0.4, 95)])
+def test_extrinsics_keep_a_step_up_or_down(step_m, frame):
+    climb = WALK - [2, 0, 0] + np.outer(np.arange(120) > frame, step_m * UP)[:, None]
     camera = Camera((1000, 1000), 1000, world_to_camera=extrinsics(tilt=10, distance_m=7))
     motion = filmed(climb).smoothed().upright(camera)
-    np.testing.assert_allclose(motion.roots[[10, -10], 2], [0.84, 1.24], atol=0.02)
+    np.testing.assert_allclose(motion.roots[[10, -5], 2], [0.84, 0.84 + step_m], atol=0.02)
+
+
+def test_contact_needs_no_upright_axes_and_is_found_anew_after_smoothing(caplog):
+    rough = filmed(FOLLOWED_WALK, seed=0)
+    assert (rough.contact == PLANTED).mean() > 0.75
+    assert not caplog.text
+    np.testing.assert_array_equal(rough.smoothed().contact, rough.smoothed().upright().contact)
 
 
 @pytest.mark.parametrize("way", [slice(None), slice(None, None, -1)], ids=["forwards", "backwards"])

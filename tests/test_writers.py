@@ -130,7 +130,7 @@ def test_csv_holds_everything(scene, tmp_path):
 
 def test_contact_is_in_every_table(tmp_path):
     one_leg = figure(hips=(0, 50), knees=(0, 80)) + [0, 0, 0.91]
-    lifted = lifted_from(np.array([one_leg, one_leg * np.nan]), [1, 1], [0, 0]).refined(MotionOptions(upright=True))
+    lifted = lifted_from(np.array([one_leg, one_leg * np.nan]), [1, 1], [0, 0]).refined(MotionOptions())
     for name in ("x.npz", "x.csv"):
         write_lifted(lifted, tmp_path / name)
     expected = [[False, True], [False, False]]
@@ -324,8 +324,9 @@ def test_gaps_keep_the_timing(tmp_path):
     np.testing.assert_allclose(
         read_bvh(tmp_path / "x.bvh")[0][np.r_[1:20, 50:60]], world[np.r_[1:20, 50:60]], atol=0.01
     )
-    world[np.r_[0, 20:50]] = np.nan
-    np.testing.assert_allclose(read_trc(tmp_path / "x.trc")[0], world, atol=0.01)
+    kept, (numbers, times_s) = np.r_[1:20, 50:60], np.loadtxt(tmp_path / "x.trc", skiprows=6, usecols=(0, 1)).T
+    np.testing.assert_allclose(read_trc(tmp_path / "x.trc")[0], world[kept], atol=0.01)
+    np.testing.assert_allclose([numbers, times_s], [kept + 1, 7 + kept / 30], atol=1e-4)
 
 
 def test_times_in_whole_milliseconds_keep_their_frames(tmp_path):

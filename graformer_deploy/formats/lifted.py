@@ -24,7 +24,7 @@ class Lifted:
     seen: np.ndarray  # (N, J), which joints were observed and not guessed
     up: np.ndarray | None = None  # (N, 3) in the camera's axes, once the poses are upright
     angles_deg: dict[str, np.ndarray] = field(default_factory=dict)
-    contact: np.ndarray | None = None  # (N, 2), whether the right and the left foot are planted, for upright bodies
+    contact: np.ndarray | None = None  # (N, 2), whether the right and the left foot are planted, for bodies
 
     @property
     def valid(self) -> np.ndarray:
@@ -55,12 +55,13 @@ class Lifted:
             videos=frames.video[index],
             skeleton=self.skeleton,
         )
-        motion.up, motion.contact = self.up, self.contact
+        if self.up is not None:
+            motion.up, motion.contact = self.up, self.contact
         return motion
 
     def refined(self, options: MotionOptions) -> "Lifted":
-        """Smoothed, upright and with angles, as asked."""
-        if not (options.smooth or options.upright or options.angles):
+        """Smoothed, upright and with angles, as asked; and for bodies, with their feet's contact."""
+        if not (options.smooth or options.upright or options.angles or self.skeleton.extends_body):
             return self
         motion, angles_deg = self.motion(), {}
         if options.smooth:

@@ -3,6 +3,7 @@
 import copy
 import logging
 import math
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,9 +12,9 @@ from graformer_deploy.errors import InputError
 from graformer_deploy.motion.angles import body_angles, check_has_angles, hand_angles, named_joints
 from graformer_deploy.motion.bones import check_height, choose_skeleton
 from graformer_deploy.motion.clip_smoothing import smooth_tracks
-from graformer_deploy.motion.feet import SIDES
+from graformer_deploy.motion.feet import SIDES, ankles_of
 from graformer_deploy.motion.floor import fixed_floor, sole_heights
-from graformer_deploy.motion.ground import Ground, put_on_ground
+from graformer_deploy.motion.ground import Bodies, GroundOptions, put_on_ground
 from graformer_deploy.motion.options import check_tilt_and_travel
 from graformer_deploy.motion.runs import Runs, rows_in_order
 from graformer_deploy.motion.upright import estimate_up, guess_up, legs_move, up_at_tilt, upright_axes
@@ -53,7 +54,6 @@ class Motion:
 
     Attributes:
         up: After `upright`, each row's up (N, 3) in the camera's axes. Before it, None.
-        contact: After `upright`, whether a body's right and left foot are planted (N, 2). Otherwise None.
     """
 
     def __init__(
@@ -90,7 +90,6 @@ class Motion:
         self.roots = None if roots is None else _column(roots, "roots", np.float32, count, 3)
         self.seen = np.ones((count, joints), bool) if seen is None else _column(seen, "seen", bool, count, joints)
         self.up: np.ndarray | None = None
-        self.contact: np.ndarray | None = None
         self._is_smooth = False
         self._check_rows()
 
@@ -99,13 +98,20 @@ class Motion:
 
     def __getitem__(self, rows: slice | np.ndarray) -> "Motion":
         """Some of the rows, such as `motion[motion.tracks == 2]`."""
-        names = ("poses", "time_s", "tracks", "videos", "roots", "seen", "side", "up", "contact")
-        return self._with(**{name: value[rows] for name in names if np.ndim(value := getattr(self, name))})
+        return self._with(**{name: value[rows] for name, value in vars(self).items() if np.ndim(value)})
 
     @property
     def valid(self) -> np.ndarray:
         """Which rows (N,) hold a pose."""
         return np.isfinite(np.einsum("njc->n", self.poses))
+
+    @cached_property
+    def contact(self) -> np.ndarray | None:
+        """Whether a body's right and left foot are planted (N, 2). None for other skeletons."""
+        if not self.skeleton.extends_body:
+            return None
+        upright, _ = self._upright_and_notes(camera=None, tilt_deg=None, travel=None, plant_feet=False)
+        return upright.contact
 
     def smoothed(self, height_m: float | None = None, undo_swaps: bool = True) -> "Motion":
         """Each track steadied with no lag, its bones held constant and its short gaps bridged.
@@ -130,7 +136,7 @@ class Motion:
         travel: str | None = None,
         plant_feet: bool = True,
     ) -> "Motion":
-        """The same motion with z up, with roots that put the floor at z = 0, and with the feet's contact.
+        """The same motion with z up, and with roots that put the floor at z = 0. What it cannot know, it logs.
 
         Args:
             camera: If it has `world_to_camera`, x and y are that world's. Otherwise up is estimated from the people
@@ -143,30 +149,9 @@ class Motion:
         check_tilt_and_travel(tilt_deg, travel)
         if self.up is not None:
             raise InputError("these poses are upright already")
-        rows = rows_in_order(self.tracks, self.time_s, self.valid)
-        extrinsics = None if camera is None else camera.for_people(len(self)).world_to_camera
-        turn = self._turn_upright(rows, extrinsics, tilt_deg)
-        poses, roots = self.poses @ turn, np.full((len(self), 3), np.nan, np.float32)
-        contact = np.zeros((len(self), len(SIDES)), bool) if self.skeleton.extends_body else None
-        upright = self._with(poses=poses, roots=roots, up=turn[..., 2], contact=contact)
-        if not len(rows):
-            return upright
-
-        in_camera = np.broadcast_to(_NOMINAL_ROOT_M, roots.shape) if self.roots is None else self.roots
-        is_placed = extrinsics is not None and self.roots is not None
-        origins = extrinsics[..., 3] if extrinsics is not None and is_placed else self._first_roots(in_camera)
-        roots[rows] = ((in_camera - origins)[:, None] @ turn)[rows, 0]
-        tracks, ordered = self.tracks[rows], np.ascontiguousarray(poses[rows].T)
-        if contact is None:
-            soles = sole_heights(ordered, self.skeleton) + roots[rows, 2]
-            roots[rows, 2] -= soles if self.roots is None else fixed_floor(soles, tracks, quantile=0)
-            return upright
-
-        camera_places = (-origins[:, None] @ turn)[rows, 0].astype(np.float32)
-        runs = Runs.of(tracks, self.time_s[rows])
-        ground = Ground(is_placed, travel, plant_feet and self._is_smooth)
-        grounded = put_on_ground(ordered, roots[rows].T, camera_places.T, tracks, runs, self.skeleton, ground)
-        poses[rows], roots[rows], contact[rows] = (values.T for values in grounded)
+        upright, notes = self._upright_and_notes(camera, tilt_deg, travel, plant_feet and self._is_smooth)
+        for note in notes:
+            _log.warning(note)
         return upright
 
     def angles(self) -> dict[str, np.ndarray]:
@@ -177,34 +162,69 @@ class Motion:
             return hand_angles(joints, left_hands(self.side, len(self)))
         return body_angles(joints, upright=self.up is not None)
 
-    def _turn_upright(self, rows: np.ndarray, extrinsics: np.ndarray | None, tilt_deg: float | None) -> np.ndarray:
-        """Matrices (N, 3, 3) that take each row from the camera's axes to upright ones. `rows` are the valid ones."""
+    def _upright_and_notes(
+        self, camera: Camera | None, tilt_deg: float | None, travel: str | None, plant_feet: bool
+    ) -> tuple["Motion", list[str]]:
+        rows = rows_in_order(self.tracks, self.time_s, self.valid)
+        extrinsics = None if camera is None else camera.for_people(len(self)).world_to_camera
+        turn, notes = self._turn_upright(rows, extrinsics, tilt_deg)
+        poses, roots = self.poses @ turn, np.full((len(self), 3), np.nan, np.float32)
+        contact = np.zeros((len(self), len(SIDES)), bool) if self.skeleton.extends_body else None
+        upright = self._with(poses=poses, roots=roots, up=turn[..., 2], contact=contact)
+        if not len(rows):
+            return upright, notes
+
+        in_camera = np.broadcast_to(_NOMINAL_ROOT_M, roots.shape) if self.roots is None else self.roots
+        is_placed = extrinsics is not None and self.roots is not None
+        origins = extrinsics[..., 3] if extrinsics is not None and is_placed else self._first_roots(in_camera)
+        roots[rows] = ((in_camera - origins)[:, None] @ turn)[rows, 0]
+        tracks, ordered = self.tracks[rows], np.ascontiguousarray(poses[rows].T)
+        if contact is None:
+            soles = sole_heights(ordered, self.skeleton) + roots[rows, 2]
+            roots[rows, 2] -= soles if self.roots is None else fixed_floor(soles, tracks, quantile=0)
+            return upright, notes
+
+        bodies = Bodies(
+            poses=ordered,
+            roots=roots[rows].T,
+            camera_places=(-origins[:, None] @ turn)[rows, 0].astype(np.float32).T,
+            shows_a_foot=self.seen[:, ankles_of(self.skeleton)].any(axis=1)[rows],
+            tracks=tracks,
+            runs=Runs.of(tracks, self.time_s[rows]),
+        )
+        grounded = put_on_ground(bodies, self.skeleton, GroundOptions(is_placed, travel, plant_feet))
+        poses[rows], roots[rows], contact[rows] = grounded.poses.T, grounded.roots.T, grounded.contact.T
+        return upright, notes + grounded.notes
+
+    def _turn_upright(
+        self, rows: np.ndarray, extrinsics: np.ndarray | None, tilt_deg: float | None
+    ) -> tuple[np.ndarray, list[str]]:
+        """Matrices (N, 3, 3) from each row's camera axes to upright ones, and notes. `rows` are the valid ones."""
         if extrinsics is not None:
             if tilt_deg is not None:
                 raise InputError("the camera's world_to_camera gives its tilt already; leave out one of the two")
-            _check_world(extrinsics, self._estimate_up(rows, must_answer=False))
-            return extrinsics[..., :3].astype(np.float32)
+            _check_world(extrinsics, self._estimate_up(rows, must_answer=False)[0])
+            return extrinsics[..., :3].astype(np.float32), []
         if tilt_deg is None and len(rows) and self.skeleton.extends_body:
-            up = self._estimate_up(rows, must_answer=True)
+            up, notes = self._estimate_up(rows, must_answer=True)
         else:
-            up = np.tile(up_at_tilt(tilt_deg or 0)[:, None], len(self))
-        return upright_axes(up).astype(np.float32)
+            up, notes = np.tile(up_at_tilt(tilt_deg or 0)[:, None], len(self)), []
+        return upright_axes(up).astype(np.float32), notes
 
-    def _estimate_up(self, rows: np.ndarray, must_answer: bool) -> np.ndarray:
-        """Each row's up (3, N). Where nobody stands it is NaN, or if there must be an answer, a stated guess."""
+    def _estimate_up(self, rows: np.ndarray, must_answer: bool) -> tuple[np.ndarray, list[str]]:
+        """Each row's up (3, N), and notes. Where nobody stands it is NaN, or if there must be an answer, a guess."""
         if not (len(rows) and self.skeleton.extends_body):
-            return np.full((3, len(self)), np.nan)
+            return np.full((3, len(self)), np.nan), []
         runs, videos, count = Runs.of(self.tracks[rows], self.time_s[rows]), self.videos[rows], self.videos.max() + 1
         poses, roots = np.ascontiguousarray(self.poses[rows].T), None if self.roots is None else self.roots[rows].T
-        up = estimate_up(poses, roots, runs, videos, count, self.skeleton)
-        if must_answer:
-            if np.isnan(up[0, videos]).any():
-                _log.warning(_NOBODY_STANDS)
-            elif not legs_move(poses, runs, self.skeleton):
-                _log.warning(_NOBODY_MOVES)
-            if np.isnan(up).any():
-                up = np.where(np.isnan(up), guess_up(poses, videos, count, self.skeleton), up)
-        return up[:, self.videos]
+        up, notes = estimate_up(poses, roots, runs, videos, count, self.skeleton), []
+        if np.isnan(up[0, videos]).any():
+            notes.append(_NOBODY_STANDS)
+        elif not legs_move(poses, runs, self.skeleton):
+            notes.append(_NOBODY_MOVES)
+        if must_answer and np.isnan(up).any():
+            up = np.where(np.isnan(up), guess_up(poses, videos, count, self.skeleton), up)
+        return up[:, self.videos], notes
 
     def _first_roots(self, roots: np.ndarray) -> np.ndarray:
         """For each row, the first root (N, 3) of its video."""
@@ -228,6 +248,7 @@ class Motion:
 
     def _with(self, **changes: object) -> "Motion":
         changed = copy.copy(self)
+        vars(changed).pop("contact", None)  # it was found for other poses
         vars(changed).update(changes)
         return changed
 

@@ -15,7 +15,7 @@ from graformer_deploy.pose.skeleton import Skeleton
 
 _FADE_S = 0.2  # over which a foot is taken hold of and let go
 _SLACK_M = 0.01  # is left to a leg's length: shortening a straight leg by this much would bend its knee by 18 degrees
-_MIN_RAISED_M = 0.14  # a foot that is planted any lower is on the floor
+_MIN_STAIR_M = 0.14  # a foot that is planted any nearer to the floor is on it
 _FLAT_FOOT = np.radians([20, 30])  # a planted foot that is pitched less is laid flat, and one pitched more is on tiptoe
 _ROUNDS = 4
 _TINY = 1e-9
@@ -42,25 +42,26 @@ def plant_feet(
     poses, ankles = poses.copy(), ankles_of(skeleton)
     stances = [Stretches.of(planted, runs) for planted in contact]
     grip = np.array([_eased(1 - seconds_from(planted, runs) / _FADE_S) for planted in contact])
-    heights = np.zeros(contact.shape)
+    levels_m = np.zeros(contact.shape)  # of what each planted foot stands on
     for foot, stance in enumerate(stances):
         raised_m = stance.mean(lower_sole_m)
-        heights[foot, stance.rows] = np.where(raised_m > _MIN_RAISED_M, raised_m, 0)
+        levels_m[foot, stance.rows] = np.where(abs(raised_m) > _MIN_STAIR_M, raised_m, 0)
+    above_sole_m = np.empty(contact.shape)  # each ankle's height
     if soles := soles_of(skeleton):
         for foot, (ankle, sole) in enumerate(zip(ankles, soles, strict=True)):
             offsets = poses[:, sole] - poses[:, [ankle]]
             offsets = _held_sole(offsets, stances[foot], contact[foot], grip[foot], runs)
             poses[:, sole] = poses[:, [ankle]] + offsets
-            heights[foot] -= offsets[2].min(axis=0)
+            above_sole_m[foot] = -offsets[2].min(axis=0)
     else:
-        heights += ankle_height_m(poses, skeleton)
+        above_sole_m[:] = ankle_height_m(poses, skeleton)
 
     places = poses[:, ankles] + roots[:, None]
     shift = np.zeros_like(roots)
     for _ in range(_ROUNDS):  # the footprints and the root's path settle on each other
         pulls = np.zeros_like(places)
         for foot, stance in enumerate(stances):
-            footprints = stance.mean(np.vstack([places[:2, foot] + shift[:2], heights[foot]]))
+            footprints = stance.mean(np.vstack([places[:2, foot] + shift[:2], levels_m[foot] + above_sole_m[foot]]))
             pulls[:, foot, stance.rows] = footprints - places[:, foot, stance.rows]
             pulls[:, foot] = fill_between(pulls[:, foot], contact[foot], runs)
         mean_pull = (pulls * grip).sum(axis=1) / (grip.sum(axis=0) + _TINY)
@@ -69,11 +70,16 @@ def plant_feet(
 
     wanted = poses[:, ankles] + grip * (pulls - shift[:, None])
     nearer = _step_within_reach(poses, wanted, grip, ankles)
+    roots = roots + shift + nearer
+    wanted -= grip * nearer[:, None]
+    # Bringing one foot down to the floor must not push the other through it.
+    lowest_m = np.where(lower_sole_m < -_MIN_STAIR_M, -np.inf, above_sole_m - roots[2])
+    wanted[2] = np.where(contact, wanted[2], np.maximum(wanted[2], lowest_m))
     for foot, ankle in enumerate(ankles):
-        knee_place, ankle_place = _reach(poses, ankle, wanted[:, foot] - grip[foot] * nearer, ankles)
+        knee_place, ankle_place = _reach(poses, ankle, wanted[:, foot], ankles)
         poses[:, joints_below(skeleton, ankle)] += (ankle_place - poses[:, ankle])[:, None]
         poses[:, ankle - 1], poses[:, ankle] = knee_place, ankle_place
-    return poses, roots + shift + nearer
+    return poses, roots
 
 
 def _eased(share: np.ndarray) -> np.ndarray:

@@ -17,12 +17,13 @@ _MAX_HEADING_DEG = 75  # OpenSim's standard models stop the pelvis at 90
 
 
 def write_trc(motion: Motion, path: str | Path, face_x: bool = True) -> None:
-    """Write one person's motion. Frames with no pose, beyond a short gap, hold NaN.
+    """Write one person's motion. Frames with no pose, beyond a short gap, get no row: OpenSim stops at an empty one.
 
     With `face_x`, a body that ever faces far from +x is turned about the y axis, to face that way on average.
     """
     path, track = Path(path), even_track(motion)
-    names, frames = motion.skeleton.joint_names, len(track.time_s)
+    names, numbers = motion.skeleton.joint_names, np.flatnonzero(track.known) + 1
+    joints_m, frames = track.joints_m[track.known], len(numbers)
     facts = {
         "DataRate": f"{track.fps:.9g}",
         "CameraRate": f"{track.fps:.9g}",
@@ -31,7 +32,7 @@ def write_trc(motion: Motion, path: str | Path, face_x: bool = True) -> None:
         "Units": "m",
         "OrigDataRate": f"{track.fps:.9g}",
         "OrigDataStartFrame": 1,
-        "OrigNumFrames": frames,
+        "OrigNumFrames": len(track.time_s),
     }
     header = [
         ["PathFileType", "4", "(X/Y/Z)", "_".join(printable(path.name).split())],
@@ -41,14 +42,13 @@ def write_trc(motion: Motion, path: str | Path, face_x: bool = True) -> None:
         ["", "", *(f"{axis}{marker}" for marker in range(1, len(names) + 1) for axis in "XYZ")],
         [],
     ]
-    joints_m = track.joints_m
-    if face_x and (turn_deg := _turn_to_face_x_deg(joints_m[track.known], motion.skeleton)):
+    if face_x and (turn_deg := _turn_to_face_x_deg(joints_m, motion.skeleton)):
         joints_m = joints_m @ twist_about(np.array([0, 1, 0]), np.radians(turn_deg)).T
         _log.warning(f"{printable(path.name)} is turned {turn_deg} degrees about y, to face +x as OpenSim's models do.")
-    markers = np.where(track.known[:, None], joints_m.reshape(frames, -1), np.nan)
-    rows = separated_rows(np.column_stack([track.time_s, markers]), b"\t")
+    markers = joints_m.reshape(frames, 3 * len(names))
+    rows = separated_rows(np.column_stack([track.time_s[track.known], markers]), b"\t")
     lines = ["\t".join(cells).encode() for cells in header]
-    lines += [b"%d\t%b" % (number, row.replace(b"null", b"NaN")) for number, row in enumerate(rows, 1)]
+    lines += [b"%d\t%b" % numbered for numbered in zip(numbers.tolist(), rows, strict=True)]
     write_whole(path, b"\n".join([*lines, b""]))
 
 
