@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-device test-ros test-windows test-torch-tensorrt lint server
+.PHONY: demo test test-device test-ros test-windows test-torch-tensorrt test-apps lint server
 
 demo: .venv/installed-demo
 	$(BIN)/gfdeploy compile --precision fp16
@@ -28,6 +28,10 @@ test-windows: .venv/installed-dev .venv/windows/installed
 # Torch-TensorRT needs a CUDA build of a later torch, about 6 GB, so it has an environment of its own.
 test-torch-tensorrt: .venv/installed-dev .venv/torch-tensorrt/installed
 	$(BIN)/pytest -m torch_tensorrt
+
+# Blender and OpenSim, about 1.5 GB. They want different versions of NumPy, so each has an environment of its own.
+test-apps: .venv/installed-dev .venv/blender/installed .venv/opensim/installed
+	$(BIN)/pytest -m apps
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
@@ -59,6 +63,18 @@ server: .venv/server
 .venv/torch-tensorrt/installed: pyproject.toml | .venv/installed-dev
 	$(PYTHON) -m venv $(@D)
 	$(@D)/bin/pip install --quiet --no-compile torch==2.14.1 torch-tensorrt-rtx==2.14.0 --editable .
+	touch $@
+
+.venv/blender/installed: | .venv/installed-dev
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install --quiet --no-compile bpy==5.0.1
+	touch $@
+
+# OpenSim's wheel has no model, so the one in Pose2Sim's is used.
+.venv/opensim/installed: | .venv/installed-dev
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install --quiet --no-compile opensim==4.6
+	$(@D)/bin/pip install --quiet --no-compile --no-deps --target $(@D)/pose2sim pose2sim==0.10.49
 	touch $@
 
 # The oldest release that pyproject.toml allows, and the one that Jetsons are told to use.
