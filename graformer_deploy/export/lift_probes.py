@@ -110,5 +110,5 @@ def _smoothed(skeleton: Skeleton, given: _Columns) -> _Columns:
             state, pose, root = live_filter.step(state, pose, root, step_s, settings, skeleton, xp)
         poses.append(np.vstack(pose).T)
         roots.append(np.ravel(root))
-    valid = np.isfinite(poses).all(axis=(1, 2))
+    valid = np.array([np.isfinite(pose).all() for pose in poses])
     return {"smoothed_poses": np.array(poses), "smoothed_roots": np.array(roots), "smoothed_valid": valid}

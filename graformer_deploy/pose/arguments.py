@@ -23,7 +23,7 @@ def numbers(values: ArrayLike, name: str, dtype: type | None = np.float64) -> np
 def _unmasked(values: ArrayLike) -> np.ndarray:
     rows = values if isinstance(values, list | tuple) else [values]
     if any(isinstance(row, np.ma.MaskedArray) for row in rows):
-        masked = np.ma.asarray(values)
+        masked: np.ma.MaskedArray = np.ma.asarray(values)
         return np.where(masked.mask, np.nan, masked.data)
     return np.asarray(values)
 

@@ -82,14 +82,13 @@ def _write_prepare(code: VectorFunction, frontend: Frontend) -> tuple[geometry.P
     builder, call, lanes = code.builder, code.call, frontend.table_rows
     rows = builder.intrinsic("llvm.umin.i64", INT64, call["table_rows"], INT64(lanes))
     with code.each_person() as person:
-        points = _read_points(code, person, rows, lanes)
+        x, y, score = _read_points(code, person, rows, lanes)
         lens_row = code.element(call["lens"], person, call["lens_stride"])
         lens = [code.load(builder.offset(lens_row, place, 4), FLOAT) for place in range(len(Lens._fields))]
-        left = builder.icmp_unsigned(
-            "!=", code.load(code.element(call["left"], person, call["left_stride"]), INT8), INT8(0)
-        )
+        left_byte = code.load(code.element(call["left"], person, call["left_stride"]), INT8)
+        left = builder.icmp_unsigned("!=", left_byte, INT8(0))
         weights = (call["table_weights"], rows)
-        lift = TracedLift(code, frontend, *points, weights, lens, left, code.as_float("min_score"))
+        lift = TracedLift(code, frontend, x, y, score, weights, lens, left, code.as_float("min_score"))
         survey = geometry.survey(lift.points, lift.thresholds, code.xp)
 
         sections = _sections(lift.prepared, code.joints)
