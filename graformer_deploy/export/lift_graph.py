@@ -46,8 +46,10 @@ class LiftGraph(nn.Module):
         # With a copy of these numbers for each point, TensorRT needs fewer kernels. fx is also read for each person.
         for_each_point = (xp.take(camera, [column] * len(table.points)) for column in range(1, _CAMERA_NUMBERS))
         lens = Lens(camera[:, :1], *for_each_point)
+        x, y, score = xp.take(points, table.points.tolist()).unbind(dim=2)
+        score = xp.where(score == score, score, 0.0)  # in OpenVINO, NaN would pass every threshold
         prepared = geometry.prepare(
-            geometry.Keypoints(*xp.take(points, table.points.tolist()).unbind(dim=2)),
+            geometry.Keypoints(x, y, score),
             table.weights,
             lens,
             lens.fx < lens.fx if left is None else left[:, None],
