@@ -55,7 +55,7 @@ def _types(tensors: str) -> set[str]:
 
 
 def accumulator_types(graph: bytes, kernels: list[Kernel]) -> dict[str, str]:
-    """For each Gemm node that the plan runs in INT8, the type in which its kernel writes the unscaled sums."""
+    """For each Gemm node that the plan runs in INT8, the type in which its kernel writes the unscaled accumulators."""
     gemms = {node.name for node in onnx.load_from_string(graph).graph.node if node.op_type == "Gemm"}
     types = {}
     for kernel in kernels:
@@ -66,7 +66,7 @@ def accumulator_types(graph: bytes, kernels: list[Kernel]) -> dict[str, str]:
 
 
 def replay(graph: bytes, accumulators: dict[str, str]) -> onnxruntime.InferenceSession:
-    """The graph with FP16's rounding written out, and with each INT8 GEMM's sums held in the type that is given."""
+    """The graph with FP16's rounding written out, and with each INT8 GEMM's accumulators held in the given type."""
     model = onnx.load_from_string(with_rounding(graph))
     made_by = {node.output[0]: node for node in model.graph.node}
 
@@ -87,7 +87,7 @@ def replay(graph: bytes, accumulators: dict[str, str]) -> onnxruntime.InferenceS
 
 
 def _integer_gemm(
-    gemm: onnx.NodeProto, activations: onnx.NodeProto, weights: onnx.NodeProto, sum_type: int
+    gemm: onnx.NodeProto, activations: onnx.NodeProto, weights: onnx.NodeProto, accumulator_type: int
 ) -> list[onnx.NodeProto]:
     """As the engine has it: the integers' product is stored, and a later kernel scales it and adds the bias."""
     nodes = []
@@ -97,7 +97,7 @@ def _integer_gemm(
         return nodes[-1].output[0]
 
     integers = [add("Cast", operand.input[0], to=TensorProto.FLOAT) for operand in (activations, weights)]
-    stored = add("Cast", add("MatMul", *integers), to=sum_type)
+    stored = add("Cast", add("MatMul", *integers), to=accumulator_type)
     scales = add("Mul", activations.input[1], weights.input[1])
     scaled = add("Mul", add("Cast", stored, to=TensorProto.FLOAT), scales)
     return [*nodes, helper.make_node("Add", [scaled, gemm.input[2]], gemm.output)]

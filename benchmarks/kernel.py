@@ -89,8 +89,8 @@ def instructions_a_pose(listing: str, blocks: int) -> int:
                 return steps
         raise ValueError(f"no way leads from instruction {start} to {end}")
 
-    products = [n for n, instruction in enumerate(instructions) if "HMMA" in instruction]
-    in_loop = products[len(products) // 2]  # the two ends are far smaller than a block
+    mmas = [n for n, instruction in enumerate(instructions) if "HMMA" in instruction]
+    in_loop = mmas[len(mmas) // 2]  # the two ends are far smaller than a block
     further_blocks = (blocks - 1) * distance(in_loop, in_loop) if blocks > 1 else 0
     return distance(0, in_loop) + further_blocks + distance(in_loop, len(instructions))
 

@@ -158,12 +158,12 @@ def build(model: str | Path, options: Options, progress: Callable[[str], object]
         progress("searching for an INT8 plan")
         plans = _int8_plans(job, options)
         held_out = Reference(plans.held_out, plans.held_out_poses)
-        if plans.fixed:
-            job.int8, job.int8_tensorrt = plans.fixed.int8, plans.fixed.for_tensorrt
-            manifest = msgspec.structs.replace(manifest, int8=plans.fixed.plan)
-        if plans.run_time:
-            job.int8_fused_cpu = plans.run_time.int8
-            manifest = msgspec.structs.replace(manifest, int8_fused_cpu=plans.run_time.plan)
+        if plans.static:
+            job.int8, job.int8_tensorrt = plans.static.int8, plans.static.for_tensorrt
+            manifest = msgspec.structs.replace(manifest, int8=plans.static.plan)
+        if plans.dynamic:
+            job.int8_fused_cpu = plans.dynamic.int8
+            manifest = msgspec.structs.replace(manifest, int8_fused_cpu=plans.dynamic.plan)
 
     assembly = Assembly(job, manifest, probes, held_out)
     for target, row in TARGETS.items():
@@ -224,8 +224,8 @@ def _int8_plans(job: Job, options: Options) -> "Plans":
     from graformer_deploy.formats.pose_files import read_poses
 
     poses = read_poses(Path(options.calib), job.frontend.skeleton, options.calib_hints) if options.calib else None
-    run_time = any(TARGETS[target].run_time_int8 for target in options.targets)
-    return search_plans(job.model, job.frontend, poses, job.budgets_mm["int8"], options.ranges, run_time=run_time)
+    dynamic = any(TARGETS[target].dynamic_int8 for target in options.targets)
+    return search_plans(job.model, job.frontend, poses, job.budgets_mm["int8"], options.ranges, dynamic=dynamic)
 
 
 def _arch_number(arch: str) -> int:

@@ -38,11 +38,11 @@ def test_dlpack_is_read_as_real_libraries_write_it():
 
 
 def test_torch_runs_without_tf32_and_the_programs_setting_is_kept(request):
-    products, seen = torch.backends.cuda.matmul, []
-    request.addfinalizer(partial(setattr, products, "fp32_precision", products.fp32_precision))
-    products.fp32_precision = "tf32"
-    TorchRunner(lambda x: seen.append(products.fp32_precision) or x, 8).run(np.zeros((2, 16, 2), "f4"))
-    assert (seen, products.fp32_precision) == (["ieee"], "tf32")
+    matmul, seen = torch.backends.cuda.matmul, []
+    request.addfinalizer(partial(setattr, matmul, "fp32_precision", matmul.fp32_precision))
+    matmul.fp32_precision = "tf32"
+    TorchRunner(lambda x: seen.append(matmul.fp32_precision) or x, 8).run(np.zeros((2, 16, 2), "f4"))
+    assert (seen, matmul.fp32_precision) == (["ieee"], "tf32")
 
 
 @pytest.mark.parametrize(

@@ -28,6 +28,7 @@ from graformer_deploy.pose.skeleton import BODY16, H36M17, HAND21, parse_skeleto
 from graformer_deploy.pose.synthetic.scenes import synthetic_inputs
 from graformer_deploy.runtime.cuda.driver import current_gpu
 from graformer_deploy.runtime.fused import FusedLauncher, LiftArguments, LiftSteps, block_count, kernel_for, table_bytes
+from graformer_deploy.system.builtin import BUILTIN_MODELS
 
 on_both_kernels = pytest.mark.parametrize("gpu", ["t4", "orin"], indirect=True)
 TINY = {"blocks": 2, "width": 16, "heads": 2}
@@ -82,7 +83,7 @@ def tiny():
 
 
 @on_both_kernels
-@pytest.mark.parametrize("name", ["body", "body-small", "hand"])
+@pytest.mark.parametrize("name", BUILTIN_MODELS)
 def test_built_in_models(gpu, name):
     checkpoint = load_model(name)
     inputs = synthetic_inputs(frontend_of(checkpoint), 37)
@@ -248,14 +249,14 @@ def test_the_recorded_drift_is_the_kernels(bundle, gpu):
 
 
 @pytest.mark.parametrize("arch", [75, 87, 90, 110, 120])
-@pytest.mark.parametrize("name", ["body", "body-small", "hand"])
+@pytest.mark.parametrize("name", BUILTIN_MODELS)
 def test_what_the_assembler_makes(name, arch):
     need("nvidia")
     kernels, files = built_in(name)
     assembled = assemble(files[kernel_for(kernels, arch).file], arch)
     assert assembled.spilled_bytes == 0
     if name == "body" and arch in (87, 90):
-        # Its 70 products of 16 x 96 x 96 take 72 instructions each.
+        # Its 70 GEMMs of 16 x 96 x 96 take 72 instructions each.
         assert 70 * 72 < instructions_a_pose(disassemble(assembled.cubin), blocks=5) <= 20_000
 
 

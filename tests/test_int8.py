@@ -10,13 +10,13 @@ from graformer_calib import search_plans
 from graformer_calib.data import calibration_inputs
 from graformer_calib.ranges import METHODS, Histogram, clip_limit
 from graformer_calib.rounding import Moments, refit
-from graformer_calib.smoothing import smooth
+from graformer_calib.smoothquant import smooth
 from helpers import drift_mm, random_checkpoint, shared
 
 from graformer_deploy import CheckError, InputError, Lifter, compile
 from graformer_deploy.bundle.config import ModelConfig
 from graformer_deploy.bundle.directory import read_bundle
-from graformer_deploy.export.int8 import FixedScales, RunTimeScales
+from graformer_deploy.export.int8 import DynamicQuantiser, StaticQuantiser
 from graformer_deploy.export.writers import Simulations
 from graformer_deploy.formats.pose_files import read_poses
 from graformer_deploy.model.checkpoint import checkpoint_bytes
@@ -87,7 +87,7 @@ def test_the_default_budget_holds_for_real_people(body_bundle, backend, clips):
 
 def test_the_graphs_agree_with_the_search(tiny_bundle, tiny_plans):
     inputs = synthetic_inputs(FRONTEND, 500, seed=9)
-    expected, simulated = TINY.network.run(inputs), tiny_plans.fixed.int8.run(inputs)
+    expected, simulated = TINY.network.run(inputs), tiny_plans.static.int8.run(inputs)
     bundle, on_cpu = read_bundle(tiny_bundle), Lifter.load(tiny_bundle, "onnxruntime")
     assert on_cpu.precision == "int8"
     # One tie rounded the other way sends a pose down another path, so most poses agree and all agree on average.
@@ -116,7 +116,7 @@ def test_qdq_is_in_the_form_tensorrt_fuses(tiny_bundle):
 
 
 def test_weights_are_whole_multiples_of_their_scales(tiny_plans):
-    int8 = tiny_plans.run_time.int8
+    int8 = tiny_plans.dynamic.int8
     assert len(int8.weight_scales) == 6
     for name, scales in int8.weight_scales.items():
         steps = int8.model.products()[name].weight.numpy() / scales
@@ -126,11 +126,11 @@ def test_weights_are_whole_multiples_of_their_scales(tiny_plans):
 
 def test_a_tight_budget_holds_for_each_kind_of_fresh_people(tiny_plans):
     """Whole people, which is all that the user gives here, must not make the plan forget the others."""
-    budget_mm = 0.8 * tiny_plans.run_time.plan.mean_drift_mm
+    budget_mm = 0.8 * tiny_plans.dynamic.plan.mean_drift_mm
     plans = search_plans(fold(TINY.network), FRONTEND, POSES, budget_mm, "percentile")
     fresh = sample_kinds(FRONTEND, 2000, seed=9)
     expected = TINY.network.run(fresh.inputs)
-    for planned in (plans.fixed, plans.run_time):
+    for planned in (plans.static, plans.dynamic):
         precisions = {layer.name: layer.precision for layer in planned.plan.layers}
         assert set(precisions.values()) == {"fp16", "int8"}
         assert {"waist-up", "yours, as given", "yours, waist-up"} <= set(planned.plan.drift_by_kind_mm)
@@ -140,10 +140,10 @@ def test_a_tight_budget_holds_for_each_kind_of_fresh_people(tiny_plans):
 
 def test_a_budget_that_only_a_kinds_mean_would_meet_is_not_enough(tiny_plans):
     """One video may show only the harder people of a kind: here, the half that drift most."""
-    budget_mm = 1.02 * tiny_plans.fixed.plan.mean_drift_mm
-    plans = search_plans(fold(TINY.network), FRONTEND, None, budget_mm, run_time=False)
+    budget_mm = 1.02 * tiny_plans.static.plan.mean_drift_mm
+    plans = search_plans(fold(TINY.network), FRONTEND, None, budget_mm, dynamic=False)
     fresh = sample_kinds(FRONTEND, 2000, seed=9)
-    drifts_mm = joint_errors_mm(plans.fixed.int8.run(fresh.inputs), TINY.network.run(fresh.inputs)).mean(axis=1)
+    drifts_mm = joint_errors_mm(plans.static.int8.run(fresh.inputs), TINY.network.run(fresh.inputs)).mean(axis=1)
     for kind, of_kind_mm in fresh.by_kind(drifts_mm).items():
         assert of_kind_mm[of_kind_mm > np.median(of_kind_mm)].mean() <= budget_mm, kind
 
@@ -155,13 +155,13 @@ def test_a_users_own_skeleton_and_other_blocks(ablation):
     frontend = Frontend.of(skeleton, checkpoint.normalisation)
     plans = search_plans(fold(checkpoint.network), frontend, synthetic_poses(skeleton, 100), LOOSE_MM)
     fresh = sample_kinds(frontend, 1000, seed=9)
-    for planned in (plans.fixed, plans.run_time):
+    for planned in (plans.static, plans.dynamic):
         _, worst_mm = fresh.worst(joint_errors_mm(planned.int8.run(fresh.inputs), checkpoint.network.run(fresh.inputs)))
         assert worst_mm == pytest.approx(planned.plan.mean_drift_mm, rel=0.3)
 
 
-def test_run_time_scales_serve_where_no_fixed_range_does(tiny_plans, tiny_path, tmp_path, monkeypatch):
-    budget_mm = 2 * tiny_plans.run_time.plan.mean_drift_mm
+def test_dynamic_quantisation_serves_where_no_static_range_does(tiny_plans, tiny_path, tmp_path, monkeypatch):
+    budget_mm = 2 * tiny_plans.dynamic.plan.mean_drift_mm
     monkeypatch.setitem(METHODS, "far too narrow", lambda histogram: histogram.largest / 1000)
     options = {"max_drift_mm": budget_mm, "ranges": "far too narrow"}
     bundle = compile(tiny_path, "int8", out=tmp_path / "bundle", targets=["fused-cpu"], **options)
@@ -225,15 +225,15 @@ def test_motion_alone_is_filmed():
 def test_the_two_arithmetics():
     x = torch.tensor([[254.0, -3.0, 5.2], [0.0, 0.0, 0.0], [-1.27, 0.014, 1.0]])
     by_row = [[254, -4, 6], [0, 0, 0], [-1.27, 0.01, 1]]
-    np.testing.assert_allclose(RunTimeScales()("layers.1.up", x), by_row, rtol=1e-6)
-    assert RunTimeScales()("layers.1.down", torch.tensor([[255.0, 3.2, 0.0]])).tolist() == [[255, 3, 0]]
-    assert FixedScales({"up": 0.5})("up", x).tolist() == [[63.5, -3, 5], [0, 0, 0], [-1.5, 0, 1]]
+    np.testing.assert_allclose(DynamicQuantiser()("layers.1.up", x), by_row, rtol=1e-6)
+    assert DynamicQuantiser()("layers.1.down", torch.tensor([[255.0, 3.2, 0.0]])).tolist() == [[255, 3, 0]]
+    assert StaticQuantiser({"up": 0.5})("up", x).tolist() == [[63.5, -3, 5], [0, 0, 0], [-1.5, 0, 1]]
 
 
 @pytest.mark.parametrize(
     "variant", [{}, {"ablation": "AM", "order": 3}, {"convolution": "semantic"}, {"laplacian": "symmetric"}]
 )
-def test_smoothing_leaves_the_function_as_it_was(variant):
+def test_smoothquant_leaves_the_function_as_it_was(variant):
     model = fold(random_checkpoint(ModelConfig(blocks=2, width=16, heads=2, **variant), BODY16).network)
     inputs = synthetic_inputs(FRONTEND, 64)
     smoothed = smooth(model, inputs[:32], 0.9)

@@ -6,21 +6,21 @@ import numpy as np
 
 from graformer_calib.data import Calibration, calibration_inputs
 from graformer_calib.launches import worth_launching
-from graformer_calib.ranges import METHODS, fixed_scales
+from graformer_calib.ranges import METHODS, static_quantiser
 from graformer_calib.rounding import quantise_all
 from graformer_calib.search import Choice, Judge, choose, with_only
-from graformer_calib.smoothing import smooth
-from graformer_deploy.bundle.int8_plan import RUN_TIME, Int8Plan, LayerPlan
+from graformer_calib.smoothquant import smooth
+from graformer_deploy.bundle.int8_plan import DYNAMIC, Int8Plan, LayerPlan
 from graformer_deploy.errors import CheckError, InputError
-from graformer_deploy.export.int8 import FixedScales, Int8Model, RunTimeScales
+from graformer_deploy.export.int8 import DynamicQuantiser, Int8Model, StaticQuantiser
 from graformer_deploy.model.folded import FoldedGraFormer
 from graformer_deploy.pose.frontend import Frontend
 from graformer_deploy.pose.people import People
 from graformer_deploy.pose.synthetic.kinds import Sample
 
-# A fixed range must hold the widest channel of any pose, a run-time scale only that of one joint.
-_FIXED_SMOOTHING, _RUN_TIME_SMOOTHING = 0.9, 0.6
-_WEIGHT_POSES = 768  # more gain nothing; only fixed ranges, which rare values decide, need them all
+# A static range must hold the widest channel of any pose, a dynamic one only that of one joint.
+_STATIC_STRENGTH, _DYNAMIC_STRENGTH = 0.9, 0.6
+_WEIGHT_POSES = 768  # more gain nothing; only static ranges, which rare values decide, need them all
 
 
 @dataclass(frozen=True)
@@ -37,8 +37,8 @@ class Planned:
 class Plans:
     """A plan is None where no layer fits the budget. At least one is there."""
 
-    fixed: Planned | None
-    run_time: Planned | None
+    static: Planned | None
+    dynamic: Planned | None
     held_out: Sample
     """The people on whom the plans were judged."""
     held_out_poses: np.ndarray
@@ -51,7 +51,7 @@ def search_plans(
     poses: People | None,
     budget_mm: float,
     ranges: str = "mse",
-    run_time: bool = True,
+    dynamic: bool = True,
 ) -> Plans:
     """Put as much of a model in INT8 as the budget allows.
 
@@ -60,8 +60,8 @@ def search_plans(
         frontend: The model's, which decides the kinds of people that it accepts.
         poses: A user's own people, to calibrate and judge on beside generated ones.
         budget_mm: The mean drift that no kind of person may exceed.
-        ranges: How fixed ranges are chosen: a key of `METHODS`.
-        run_time: Whether to make the fused CPU kernel's plan too.
+        ranges: How static ranges are chosen: a key of `METHODS`.
+        dynamic: Whether to make the fused CPU kernel's plan too.
     """
     if ranges not in METHODS:
         raise InputError(f"there is no range method {ranges!r}; expected one of: {', '.join(METHODS)}")
@@ -69,13 +69,13 @@ def search_plans(
     judge = Judge(model, data.held_out)
 
     def search(method: str) -> Choice:
-        fixed = method != RUN_TIME
-        smoothed = smooth(model, data.fit[:_WEIGHT_POSES], _FIXED_SMOOTHING if fixed else _RUN_TIME_SMOOTHING)
-        quantiser = fixed_scales(smoothed, data.fit, method) if fixed else RunTimeScales()
+        static = method != DYNAMIC
+        smoothed = smooth(model, data.fit[:_WEIGHT_POSES], _STATIC_STRENGTH if static else _DYNAMIC_STRENGTH)
+        quantiser = static_quantiser(smoothed, data.fit, method) if static else DynamicQuantiser()
         all_int8 = quantise_all(smoothed, data.fit[:_WEIGHT_POSES], quantiser)
         return choose(smoothed, all_int8, judge, budget_mm)
 
-    choices = {method: search(method) for method in ([ranges, RUN_TIME] if run_time else [ranges])}
+    choices = {method: search(method) for method in ([ranges, DYNAMIC] if dynamic else [ranges])}
     planned = {method: _planned(choice, method, data) for method, choice in choices.items() if choice.within_budget}
     if not planned:
         least_mm = min(max(choice.drift_by_kind_mm.values()) for choice in choices.values())
@@ -85,26 +85,26 @@ def search_plans(
             "Nothing was written"
         )
     if ranges not in planned:
-        planned[RUN_TIME].plan.warnings.append(
-            f"no layer fits {budget_mm:g} mm with fixed ranges, so only fused-cpu runs INT8; the others use floats"
+        planned[DYNAMIC].plan.warnings.append(
+            f"no layer fits {budget_mm:g} mm with static quantisation, so only fused-cpu runs INT8"
         )
-    elif run_time and RUN_TIME not in planned:
+    elif dynamic and DYNAMIC not in planned:
         planned[ranges].plan.warnings.append(
-            f"no layer fits {budget_mm:g} mm with run-time scales, so fused-cpu does not run INT8"
+            f"no layer fits {budget_mm:g} mm with dynamic quantisation, so fused-cpu does not run INT8"
         )
-    return Plans(planned.get(ranges), planned.get(RUN_TIME), data.held_out, judge.poses)
+    return Plans(planned.get(ranges), planned.get(DYNAMIC), data.held_out, judge.poses)
 
 
 def _planned(choice: Choice, ranges: str, data: Calibration) -> Planned:
     int8 = choice.int8
-    for_tensorrt = None if ranges == RUN_TIME else with_only(worth_launching(int8), int8, choice.floats)
+    for_tensorrt = None if ranges == DYNAMIC else with_only(worth_launching(int8), int8, choice.floats)
     layers = [
         LayerPlan(
             name,
             precision="int8" if name in int8.weight_scales else "fp16",
             sensitivity_mm=choice.sensitivity_mm[name],
             multiplications=product.weight.numel(),
-            input_scale=int8.quantiser.scales[name] if isinstance(int8.quantiser, FixedScales) else 0.0,
+            input_scale=int8.quantiser.scales[name] if isinstance(int8.quantiser, StaticQuantiser) else 0.0,
             weight_scales=int8.weight_scales[name].tolist() if name in int8.weight_scales else [],
         )
         for name, product in int8.model.products().items()

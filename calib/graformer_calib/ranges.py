@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from graformer_calib.rounding import as_scale
-from graformer_deploy.export.int8 import LEVELS, FixedScales, before_products
+from graformer_deploy.export.int8 import LEVELS, StaticQuantiser, before_gemms
 from graformer_deploy.model.folded import FoldedGraFormer
 
 _BINS = 2048
@@ -92,10 +92,10 @@ def clip_limit(histogram: Histogram, method: str) -> float:
     return min(_HEADROOM * METHODS[method](histogram), histogram.largest)
 
 
-def fixed_scales(model: FoldedGraFormer, inputs: np.ndarray, method: str) -> FixedScales:
-    """A scale for each product's input, from what it takes on as the model runs on `inputs`."""
+def static_quantiser(model: FoldedGraFormer, inputs: np.ndarray, method: str) -> StaticQuantiser:
+    """A scale for each GEMM's input, from what it takes on as the model runs on `inputs`."""
     histograms: dict[str, Histogram] = defaultdict(Histogram)
-    with before_products(model, lambda name, x: histograms[name].add(x)):
+    with before_gemms(model, lambda name, x: histograms[name].add(x)):
         model.run(inputs)
     limits = {name: clip_limit(histogram, method) for name, histogram in histograms.items()}
-    return FixedScales({name: float(as_scale(torch.tensor(limit))) for name, limit in limits.items()})
+    return StaticQuantiser({name: float(as_scale(torch.tensor(limit))) for name, limit in limits.items()})

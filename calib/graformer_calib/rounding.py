@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from graformer_deploy.export.int8 import LEVELS, Int8Model, Quantiser, before_products
+from graformer_deploy.export.int8 import LEVELS, Int8Model, Quantiser, before_gemms
 from graformer_deploy.model.folded import FoldedGraFormer, Product
 
 _DAMPING = 1e-2  # of the inputs' mean variance
@@ -19,7 +19,7 @@ def as_scale(limit: Tensor) -> Tensor:
 
 
 class Moments:
-    """Running sums over a product's rounded inputs, and over the errors that they cause in its output."""
+    """Running sums over a GEMM's rounded inputs, and over the errors that they cause in its output."""
 
     def __init__(self, product: Product) -> None:
         inputs, outputs = product.weight.shape
@@ -41,9 +41,9 @@ class Moments:
 
 
 def quantise_all(model: FoldedGraFormer, inputs: np.ndarray, quantiser: Quantiser) -> Int8Model:
-    """A copy with every product in 8 bits. Each is fitted by itself, so any of them can go back to floats."""
+    """A copy with every GEMM in 8 bits. Each is fitted by itself, so any of them can go back to floats."""
     moments = {name: Moments(product) for name, product in model.products().items()}
-    with before_products(model, lambda name, x: moments[name].add(x, quantiser(name, x))):
+    with before_gemms(model, lambda name, x: moments[name].add(x, quantiser(name, x))):
         model.run(inputs)
     adjusted = copy.deepcopy(model)
     scales = {name: refit(product, moments[name]).numpy() for name, product in adjusted.products().items()}
@@ -77,7 +77,7 @@ def _round_in_turn(steps: Tensor, covariance: Tensor) -> Tensor:
     rows = steps[order].numpy()
     for n, row in enumerate(rows):
         rounded = np.clip(np.rint(row), -LEVELS, LEVELS)
-        shares = spread[n, n + 1 :] / spread[n, n]
-        rows[n + 1 :] -= np.outer(shares, row - rounded)
+        uptake = spread[n, n + 1 :] / spread[n, n]
+        rows[n + 1 :] -= np.outer(uptake, row - rounded)
         rows[n] = rounded
     return torch.from_numpy(rows)[order.argsort()]

@@ -13,9 +13,9 @@ from graformer_deploy.model.folded import FoldedGraFormer
 from graformer_deploy.pose.metrics import joint_errors_mm
 from graformer_deploy.pose.synthetic.kinds import Sample
 
-# One video shows a narrow part of a kind, so the kind's mean must leave room. This much, in deviations from person to
-# person, covers the real clips that we have.
-_ROOM = 0.75
+# One video shows a narrow part of a kind, so the kind's mean must leave a margin. This one, in standard deviations from
+# person to person, was set from eight real clips. The tests hold it to six others.
+_MARGIN_DEVIATIONS = 0.75
 _RANKING_POSES = 64
 _HALF_POSES = 48  # FP16 is slow on a CPU
 
@@ -98,7 +98,7 @@ class _Trial:
     def bound_mm(self, kind: str) -> float:
         """A mean drift that a video of such people is unlikely to exceed."""
         drifts = self._drifts_mm(kind)
-        return float(drifts.mean() + _ROOM * drifts.std())
+        return float(drifts.mean() + _MARGIN_DEVIATIONS * drifts.std())
 
     def _drifts_mm(self, kind: str) -> np.ndarray:
         if kind not in self._measured:

@@ -4,25 +4,25 @@ from typing import Literal
 
 from msgspec import Struct
 
-RUN_TIME = "run-time"
+DYNAMIC = "run-time"
 """The `ranges` of the fused CPU kernel's plan, which finds a scale for each joint as it runs."""
 
 
 class LayerPlan(Struct):
-    """One weight product."""
+    """One GEMM."""
 
     name: str
     precision: Literal["int8", "fp16"]
     sensitivity_mm: float
-    """The worst kind's mean drift with only this layer in INT8, and any that must go with it."""
+    """The worst kind's mean drift with only this layer in INT8."""
     multiplications: int
     input_scale: float
-    """Zero where scales are found at run time."""
+    """Zero in a dynamic plan."""
     weight_scales: list[float]
 
 
 class Int8Plan(Struct):
-    """Which products are INT8, and how that was decided."""
+    """Which GEMMs are INT8, and how that was decided."""
 
     layers: list[LayerPlan]
     ranges: str

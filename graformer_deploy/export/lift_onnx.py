@@ -1,4 +1,4 @@
-"""The ONNX lift graphs. The steps around the network are exported once, and joined to each precision's network."""
+"""The ONNX lift graphs. Pre- and post-processing is exported once, and joined to each precision's network."""
 
 from typing import cast
 

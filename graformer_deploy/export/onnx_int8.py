@@ -7,7 +7,7 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
-from graformer_deploy.export.int8 import FixedScales, Int8Model
+from graformer_deploy.export.int8 import Int8Model, StaticQuantiser
 
 
 @dataclass(frozen=True)
@@ -20,7 +20,7 @@ class _Layer:
 
     @classmethod
     def of(cls, int8: Int8Model, name: str) -> "_Layer":
-        assert isinstance(int8.quantiser, FixedScales), "a graph has no dynamic quantisation"
+        assert isinstance(int8.quantiser, StaticQuantiser), "a graph has no dynamic quantisation"
         product, scales = int8.model.products()[name], int8.weight_scales[name]
         weight = np.rint(product.weight.numpy() / scales).astype(np.int8)
         return cls(name, int8.quantiser.scales[name], weight, scales, product.bias.numpy())

@@ -18,7 +18,7 @@ A runner is a module of `runtime`:
         Optional. Those that can run here, best first. Raises UnavailableError, with the reason, if none can.
         By default all can.
 
-A lift writer is a module of `export` that adds the steps of `lift` to a target, once the target is built:
+A lift writer is a module of `export` that adds pre- and post-processing to a target, once the target is built:
 
     write(job) -> list[Artifact]
     measure(bundle, artifact) -> (errors in mm against `Lifter.lift`, whether the artifact itself ran)
@@ -51,8 +51,8 @@ class Backend:
     """Of the bundle that is compiled when a checkpoint is loaded on this backend."""
     takes_archs: bool = False
     """Whether `--arch` is for this target, and so asks for it."""
-    run_time_int8: bool = False
-    """Whether its INT8 finds scales as it runs, and so needs a plan of its own."""
+    dynamic_int8: bool = False
+    """Whether its INT8 is dynamically quantised, and so needs a plan of its own."""
     builds_on_loading: bool = False
     """Whether it is built from the ONNX graphs, and so can be built on loading where the bundle holds none.
 
@@ -90,7 +90,7 @@ _ROWS = (
         lift_writer="lift_fused_cpu",
         lifts_for_all=True,
         auto=True,
-        run_time_int8=True,
+        dynamic_int8=True,
     ),
     Backend(
         name="onnxruntime",

@@ -35,7 +35,7 @@ def runnable(artifacts: list[Artifact]) -> list[Artifact]:
 @contextmanager
 def _without_tf32(torch: ModuleType) -> Iterator[None]:
     """NVIDIA's containers turn TF32 on, which drifts past FP32's budget. The setting is the whole process's."""
-    products = torch.backends.cuda.matmul
+    matmul = torch.backends.cuda.matmul
     on: object
     off: object
     if torch.__version__ >= "2.9":  # it refuses the old name once a program has used the new one
@@ -43,12 +43,12 @@ def _without_tf32(torch: ModuleType) -> Iterator[None]:
     else:
         name, on, off = "allow_tf32", True, False
     with _TF32_SETTING:  # held while the setting is changed, so that no other call takes it for the program's
-        if getattr(products, name) == on:
-            setattr(products, name, off)
+        if getattr(matmul, name) == on:
+            setattr(matmul, name, off)
             try:
                 yield
             finally:
-                setattr(products, name, on)
+                setattr(matmul, name, on)
             return
     yield
 

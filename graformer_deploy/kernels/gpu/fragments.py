@@ -1,7 +1,7 @@
 """Matrices in a warp's registers, as the tensor cores want them.
 
 A matrix is a grid of 8x8 blocks. In each block, lane `4 * g + t` holds columns `2 * t` and `2 * t + 1` of row `g`.
-In that form `mma` computes `A @ B.T`, with A, B and the result all laid out alike, so one product's result is the
+In that form `mma` computes `A @ B.T`, with A, B and the result all laid out alike, so one GEMM's result is the
 next one's operand and nothing moves between lanes. The grids are NumPy arrays of LLVM values.
 """
 
@@ -15,15 +15,15 @@ from llvmlite import ir
 
 from graformer_deploy.bundle.gpu_kernel import WARP
 from graformer_deploy.kernels.emit import FLOAT, INT32
-from graformer_deploy.kernels.gpu.feed import Feed
 from graformer_deploy.kernels.gpu.warp import Warp
+from graformer_deploy.kernels.gpu.weight_pipeline import WeightPipeline
 
 BLOCK, TILE = 8, 16
 """A tile is two blocks each way: what one load brings."""
 ROW_LANES = 4
 """The lanes that share a row."""
 
-Sums = np.ndarray
+Accumulators = np.ndarray
 """An FP32 matrix: (block rows, block columns, the lane's two columns)."""
 Halves = np.ndarray
 """An FP16 matrix: (parts, block rows, block columns). A second part, if any, holds what the first rounded away."""
@@ -51,20 +51,20 @@ def padded(array: np.ndarray, rows: int, columns: int) -> np.ndarray:
 
 
 class Fragments:
-    """Arithmetic on such matrices. Constants are stacks, with a matrix for each repeat of the feed's section."""
+    """Arithmetic on such matrices. Constants are stacks, with a matrix for each repeat of the pipeline's section."""
 
-    def __init__(self, warp: Warp, feed: Feed) -> None:
-        self._warp, self._feed = warp, feed
+    def __init__(self, warp: Warp, pipeline: WeightPipeline) -> None:
+        self._warp, self._pipeline = warp, pipeline
         self._row_in_block = warp.udiv(warp.lane, INT32(ROW_LANES))
         first_column = warp.mul(warp.urem(warp.lane, INT32(ROW_LANES)), INT32(2))
         self._lane_columns = [first_column, warp.add(first_column, INT32(1))]
         on_diagonal = [warp.icmp_unsigned("==", column, self._row_in_block) for column in self._lane_columns]
         self._diagonal = warp.pack_halves(*(warp.select(on, FLOAT(1), FLOAT(0)) for on in on_diagonal))
 
-    def zeros(self, block_rows: int, block_columns: int) -> Sums:
+    def zeros(self, block_rows: int, block_columns: int) -> Accumulators:
         return np.full((block_rows, block_columns, 2), FLOAT(0), object)
 
-    def product(self, start: Sums, factors: Iterable[tuple[Halves, Halves]]) -> Sums:
+    def matmul(self, start: Accumulators, factors: Iterable[tuple[Halves, Halves]]) -> Accumulators:
         """`start` plus `a @ b.T` for each pair of factors."""
         # A tensor core takes two block rows, so an odd one is paired with zeros, whose results are dropped.
         spare_rows = len(start) % 2
@@ -76,7 +76,7 @@ class Fragments:
                     self._accumulate(total, even[a_part], b[b_part])
         return total[: len(start)]
 
-    def halves(self, x: Sums, parts: int = 1, relu: bool = False) -> Halves:
+    def halves(self, x: Accumulators, parts: int = 1, relu: bool = False) -> Halves:
         warp = self._warp
         pieces = [x]
         if parts == 2:
@@ -91,7 +91,7 @@ class Fragments:
         pieces = []
         for tile in column_tiles(x):
             _, block_rows, depth = tile.shape
-            pieces.append(self.product(self.zeros(depth, block_rows), [(identity[:, :depth, :depth], tile)]))
+            pieces.append(self.matmul(self.zeros(depth, block_rows), [(identity[:, :depth, :depth], tile)]))
         return self.halves(np.concatenate(pieces))
 
     def along_row(self, combine: Callable[[ir.Value, ir.Value], ir.Value], row: np.ndarray) -> ir.Value:
@@ -105,7 +105,7 @@ class Fragments:
             total = warp.multiply_add(value, value, total)
         return warp.across(ROW_LANES, warp.fadd, total)
 
-    def column_mask(self, block_rows: int, columns: int) -> Sums:
+    def column_mask(self, block_rows: int, columns: int) -> Accumulators:
         """Zero in the first `columns` columns, and minus infinity in the rest of their last block."""
         warp, mask = self._warp, self.zeros(block_rows, blocks_in(columns))
         if columns % BLOCK:
@@ -114,7 +114,7 @@ class Fragments:
         return mask
 
     def load(self, matrix: np.ndarray, side: Literal["a", "b"], parts: int) -> Halves:
-        """A constant factor. Each side of a product wants a tile's four blocks in its own order of registers."""
+        """A constant factor. Each side of a GEMM wants a tile's four blocks in its own order of registers."""
         return np.concatenate(list(self.load_in_turn(matrix, side, parts)), axis=2)
 
     def load_in_turn(self, matrix: np.ndarray, side: Literal["a", "b"], parts: int) -> Iterator[Halves]:
@@ -132,18 +132,18 @@ class Fragments:
                 block_order = (4, 2) if side == "a" else (2, 4)
                 by_lane = tiles.transpose(1, 0, 3, 5, *block_order, 6).reshape(tile_rows, repeats, WARP, -1)
                 for tile, values in enumerate(by_lane):
-                    registers = np.reshape(self._feed.load(values, INT32), (2, 2))
+                    registers = np.reshape(self._pipeline.load(values, INT32), (2, 2))
                     grid[part, tile] = registers.T if side == "a" else registers
             yield grid.reshape(parts, -1, 2)[:, : blocks_in(rows), : blocks_in(columns - first)]
 
-    def load_rows(self, first: np.ndarray, second: np.ndarray) -> Sums:
+    def load_rows(self, first: np.ndarray, second: np.ndarray) -> Accumulators:
         """Two constant row vectors, as a matrix of two block rows: the first eight times, then the second."""
         rows = padded(np.stack([first, second], axis=1), 1, BLOCK).astype(np.float32)
         by_lane = rows.reshape(len(rows), 2, -1, ROW_LANES, 2).transpose(2, 0, 3, 1, 4)
-        return np.stack([np.reshape(self._feed.load(values, FLOAT), (2, 2)) for values in by_lane], axis=1)
+        return np.stack([np.reshape(self._pipeline.load(values, FLOAT), (2, 2)) for values in by_lane], axis=1)
 
-    def load_bias(self, bias: np.ndarray, block_rows: int) -> Sums:
-        """The start of a product, from a stack of row vectors or of whole matrices."""
+    def load_bias(self, bias: np.ndarray, block_rows: int) -> Accumulators:
+        """A GEMM's first accumulators, from a stack of row vectors or of whole matrices."""
         if not bias.any():
             return self.zeros(block_rows, blocks_in(bias.shape[-1]))
         if bias.ndim == 2:
@@ -156,10 +156,10 @@ class Fragments:
         for tile, column in product(range(tile_rows), range(block_columns)):
             piece = whole[:, TILE * tile : TILE * (tile + 1), BLOCK * column : BLOCK * (column + 1)]
             by_lane = piece.reshape(-1, 2, WARP, 2).transpose(0, 2, 1, 3)
-            grid[2 * tile : 2 * tile + 2, column] = np.reshape(self._feed.load(by_lane, FLOAT), (2, 2))
+            grid[2 * tile : 2 * tile + 2, column] = np.reshape(self._pipeline.load(by_lane, FLOAT), (2, 2))
         return grid[:block_rows]
 
-    def from_lanes(self, x: ir.Value, y: ir.Value, rows: int) -> Sums:
+    def from_lanes(self, x: ir.Value, y: ir.Value, rows: int) -> Accumulators:
         """A matrix whose row `j` is lane `j`'s x and y four times over. The repeats will meet weights of zero."""
         warp, matrix = self._warp, self.zeros(blocks_in(rows), 1)
         for block_row in range(len(matrix)):
@@ -167,7 +167,7 @@ class Fragments:
             matrix[block_row, 0] = [warp.from_lane(x, row), warp.from_lane(y, row)]
         return matrix
 
-    def to_lanes(self, matrix: Sums, column: int) -> ir.Value:
+    def to_lanes(self, matrix: Accumulators, column: int) -> ir.Value:
         """One of the first eight columns, with row `j` in lane `j`."""
         warp = self._warp
         row_start = warp.mul(warp.urem(warp.lane, INT32(BLOCK)), INT32(ROW_LANES))
@@ -178,8 +178,8 @@ class Fragments:
             value = warp.select(warp.among_first(BLOCK * (block_row + 1)), candidate, value)
         return value
 
-    def _accumulate(self, total: Sums, a: np.ndarray, b: np.ndarray) -> None:
-        """Neighbouring products are independent, so that none waits for the one before."""
+    def _accumulate(self, total: Accumulators, a: np.ndarray, b: np.ndarray) -> None:
+        """Neighbouring `mma`s are independent, so that none waits for the one before."""
         for depth, row, column in product(range(0, a.shape[1], 2), range(0, len(a), 2), range(len(b))):
             rows, depths = slice(row, row + 2), slice(depth, depth + 2)
             result = self._warp.mma([*a[rows, depths].T.flat], [*b[column, depths]], [*total[rows, column].flat])

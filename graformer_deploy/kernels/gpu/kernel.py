@@ -9,11 +9,11 @@ from llvmlite import ir
 from graformer_deploy.bundle.gpu_kernel import WARP
 from graformer_deploy.errors import UnavailableError
 from graformer_deploy.kernels.emit import FLOAT
-from graformer_deploy.kernels.gpu.feed import Feed
 from graformer_deploy.kernels.gpu.lift import trace_lift
 from graformer_deploy.kernels.gpu.network import Network
-from graformer_deploy.kernels.gpu.plan import Plan
+from graformer_deploy.kernels.gpu.steps import Steps
 from graformer_deploy.kernels.gpu.warp import Warp, to_ptx
+from graformer_deploy.kernels.gpu.weight_pipeline import WeightPipeline
 from graformer_deploy.kernels.lift.lanes import Traced, map_leaves
 from graformer_deploy.kernels.walk import walk
 from graformer_deploy.model.folded import FoldedGraFormer
@@ -37,18 +37,18 @@ def generate(model: FoldedGraFormer, blocks: int, frontend: Frontend, arch: int)
             f"the fused kernel holds up to {WARP} joints and a width of {MAX_WIDTH}, "
             f"not {model.joints} joints and a width of {model.width}; use TensorRT"
         )
-    plan = Plan()
-    walk(model, blocks, plan)
+    steps = Steps()
+    walk(model, blocks, steps)
     warp = Warp(ir.Module(), ENTRY, arch)
-    feed = Feed(warp)
+    pipeline = WeightPipeline(warp)
     with warp.if_else(warp.has_pose) as (working, spare):
         with working:
-            _one_pose(warp, Network(warp, feed, plan), frontend)
-            feed.finish()
+            _one_pose(warp, Network(warp, pipeline, steps), frontend)
+            pipeline.finish()
         with spare:
-            feed.only_copy()
+            pipeline.only_copy()
     warp.ret_void()
-    return Generated(to_ptx(warp.module, arch), feed.constants)
+    return Generated(to_ptx(warp.module, arch), pipeline.constants)
 
 
 def _one_pose(warp: Warp, network: Network, frontend: Frontend) -> None:

@@ -9,7 +9,7 @@ from graformer_deploy.bundle.gpu_kernel import ARGUMENTS, BLOCK_THREADS, WARP
 from graformer_deploy.kernels.emit import FLOAT, HALF, INT32, INT64, VOID, Emitter, optimise, target_machine
 
 TURING, AMPERE = 75, 80
-"""Ampere added asynchronous copies, a deeper product and a paired conversion. Its PTX serves every later GPU."""
+"""Ampere added asynchronous copies, a deeper `mma` and a paired conversion. Its PTX serves every later GPU."""
 
 BOOL = ir.IntType(1)
 GLOBAL_SPACE, SHARED_SPACE = 1, 3
@@ -57,7 +57,7 @@ class Warp(Emitter):
         result = self.call(assembly, operands, attrs=["convergent"])
         return [self.extract_value(result, n) if several else result for n in range(len(result_types))]
 
-    # Where NVIDIA's assembler cannot prove that the lanes stay together, it guards every later shuffle and product
+    # Where NVIDIA's assembler cannot prove that the lanes stay together, it guards every later shuffle and `mma`
     # with code that costs registers and time. The next three methods keep that proof easy.
 
     def cbranch(self, condition: ir.Value, if_true: ir.Block, if_false: ir.Block) -> ir.Instruction:

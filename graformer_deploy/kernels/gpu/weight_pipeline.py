@@ -21,7 +21,7 @@ _COPY_OFFSETS = range(0, _SHARE_BYTES, WARP * _VECTOR_BYTES)
 _STAGES_AHEAD = 2  # the copies run at most this far past the stage that is being read
 
 
-class Feed:
+class WeightPipeline:
     """`load` stores a constant and writes the code that reads it."""
 
     def __init__(self, warp: Warp) -> None:
@@ -89,7 +89,7 @@ class Feed:
         """A branch that is never taken, since the constants' address is even.
 
         NVIDIA's assembler moves work across a barrier but not across a branch. Left alone, it runs the loads so far
-        ahead of the products that it spills registers. Each branch has its own test, or it would merge them.
+        ahead of the GEMMs that it spills registers. Each branch has its own test, or it would merge them.
         """
         warp = self._warp
         odd = 2 * (len(self._content) // STAGE_BYTES + len(self._stages)) + 1

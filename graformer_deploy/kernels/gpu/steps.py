@@ -49,13 +49,13 @@ class Result(NamedTuple):
     """(channels, columns), with a one where each channel is held. None if they are simply in order."""
 
 
-class Plan:
+class Steps:
     """Every array in it has a new first axis, with an entry for each time its code runs."""
 
     first: Convolution
     blocks: int
-    steps: list[Step]
-    """Of a block. The last gives its result."""
+    of_a_block: list[Step]
+    """The last gives the block's result."""
     last: Convolution
 
     def embed(self, layer: Convolution) -> Result:
@@ -83,11 +83,11 @@ class Plan:
     def repeat(self, x: Result, blocks: Sequence[Callable[[Result], Result]]) -> Result:
         noted = []
         for block in blocks:
-            self.steps = []
+            self.of_a_block = []
             block(x)
-            noted.append(self.steps)
+            noted.append(self.of_a_block)
         self.blocks = len(blocks)
-        self.steps = [_stacked(alike) for alike in zip(*noted, strict=True)]
+        self.of_a_block = [_stacked(alike) for alike in zip(*noted, strict=True)]
         return x
 
     def read_out(self, x: Result, layer: Convolution) -> None:
@@ -98,8 +98,8 @@ class Plan:
         return self.first.bias.shape[1]
 
     def _note(self, step: Step, placement: np.ndarray | None = None) -> Result:
-        self.steps.append(step)
-        return Result(len(self.steps), placement)
+        self.of_a_block.append(step)
+        return Result(len(self.of_a_block), placement)
 
 
 def _stacked(alike: Sequence[Any]) -> Any:

@@ -1,4 +1,4 @@
-"""SmoothQuant: evening out the channels of each product's input, with constants that are there anyway.
+"""SmoothQuant: evening out the channels of each GEMM's input, with constants that are there anyway.
 
 One scale serves all the channels, so a wide one costs the narrow ones their precision. Dividing a channel where it
 is made and multiplying the weights that read it leaves the network's function as it was.
@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 from torch import Tensor
 
-from graformer_deploy.export.int8 import before_products
+from graformer_deploy.export.int8 import before_gemms
 from graformer_deploy.model import folded
 from graformer_deploy.model.folded import FoldedGraFormer, Product
 
@@ -60,7 +60,7 @@ def _spans(model: FoldedGraFormer, inputs: np.ndarray) -> dict[Product, _Span]:
         so_far = spans.get(name, _Span(low, high))
         spans[name] = _Span(low.minimum(so_far.low), high.maximum(so_far.high))
 
-    with before_products(model, widen):
+    with before_gemms(model, widen):
         model.run(inputs)
     return {product: spans[name] for name, product in model.products().items()}
 
@@ -81,7 +81,7 @@ def _smooth_feed_forward(layer: folded.FeedForward, spans: dict[Product, _Span],
 
 
 def _smooth_graph_layers(layer: folded.GraphLayers, spans: dict[Product, _Span], strength: float) -> None:
-    """The first product's channels are the residual stream's, which has no scale to change; its terms have."""
+    """The first GEMM's channels are the residual stream's, which has no scale to change; its terms have."""
     first, second = layer.first, layer.second
     reach = _even_out_terms(second, spans[second.product].reach, strength)
     _even_out(first.product.weight, first.product.bias, second.product, reach, strength)
