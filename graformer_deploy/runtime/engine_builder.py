@@ -18,7 +18,7 @@ from graformer_deploy.system.cache_entries import read_entry, write_entry
 from graformer_deploy.system.files import cache_dir
 
 OPTIMAL_BATCH = 64
-_RTX_ARCHS = (80, 86, 89, 120, 121)  # it runs on sm_75 too, but has no FP32 products there, and every graph has some
+_RTX_ARCHS = (80, 86, 89, 120, 121)  # it runs on sm_75 too, but has no FP32 GEMMs there, and every graph has some
 _JETSON_ARCHS = (72, 87, 101, 110)
 _CUDA_13 = 13000
 _WINDOWS_MACHINES = {"AMD64": "x86_64", "ARM64": "aarch64"}
@@ -46,13 +46,16 @@ class TensorRT:
 def engine_identity(version: str, gpu: Gpu) -> str:
     """What a standard TensorRT's engine is tied to. cpp/src/engine_identity.hpp must give the same words.
 
-    Every Orin has the same name, and only its multiprocessors tell it apart. Past its third number, a version differs
-    between the library and its bindings.
+    Past its third number, a version differs between the library and its bindings.
     """
     release = ".".join(version.split(".")[:3])
-    device = f"{gpu.name} (sm_{gpu.arch}, {gpu.multiprocessors} multiprocessors)"
     machine = _WINDOWS_MACHINES.get(platform.machine(), platform.machine())
-    return f"TensorRT {release} on {device}, {platform.system()} {machine}"
+    return f"TensorRT {release} on {gpu_model(gpu)}, {platform.system()} {machine}"
+
+
+def gpu_model(gpu: Gpu) -> str:
+    """Every Orin has the same name, and only its multiprocessors tell it apart."""
+    return f"{gpu.name} (sm_{gpu.arch}, {gpu.multiprocessors} multiprocessors)"
 
 
 def check_version(version: str) -> None:
@@ -134,7 +137,7 @@ def build_engine(graph: bytes, max_batch: int, min_batch: int = 1, detailed: boo
         if not parser.parse(graph):
             raise UnavailableError(f"{library.version} cannot parse the graph: {parser.get_error(0).desc()}")
         config = builder.create_builder_config()
-        config.clear_flag(trt.BuilderFlag.TF32)  # its 10-bit products would spend FP32's whole budget
+        config.clear_flag(trt.BuilderFlag.TF32)  # its 10-bit mantissa would spend FP32's whole budget
         if library.rtx:
             config.set_flag(trt.BuilderFlag.REQUIRE_USER_ALLOCATION)  # for stream capture
         if detailed:
