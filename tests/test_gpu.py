@@ -14,7 +14,7 @@ from emulator.real_gpu import needs_torch_cuda, skip_without_tensorrt
 from helpers import drift_mm, gfdeploy, python, report
 
 from benchmarks import gpu as gpu_benchmark
-from graformer_deploy import CheckError, InputError, Lifter, compile
+from graformer_deploy import CheckError, InputError, Lifter, UnavailableError, compile
 from graformer_deploy.bundle.directory import Bundle, read_bundle, write_bundle
 from graformer_deploy.runtime.cuda.driver import api
 from graformer_deploy.runtime.fused import FusedLauncher
@@ -99,6 +99,19 @@ def test_whoever_uses_the_fixed_buffers_waits_for_the_call_before(fast, probes):
     with CudaGraph().capturing(second):
         fast.run(source[:2], out=spare[:2], stream=second)  # a new size is run once, outside the capture
     assert_close(download(later, second), probes[1][:6])
+
+
+def test_a_call_that_fails_halfway_leaves_no_work_behind(fast, probes, monkeypatch):
+    marker = GpuArray(np.zeros(1, "f4"))
+
+    def queue_and_fail(inputs, outputs, batch, stream):
+        marker.fill(np.ones(1, "f4"), stream)
+        raise UnavailableError("the launch failed")
+
+    monkeypatch.setattr(fast.runner.launcher, "enqueue", queue_and_fail)
+    with pytest.raises(UnavailableError, match="the launch failed"):
+        fast.run(probes[0][:40])
+    assert download(marker, new_stream()) == 1
 
 
 def test_unusable_gpu_arrays(fast, probes):

@@ -4,7 +4,8 @@ import ctypes
 import sys
 import threading
 import weakref
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache, cached_property
 from types import ModuleType
@@ -120,6 +121,15 @@ class Gpu:
 def is_capturing(stream: Any) -> bool:
     """Whether what is queued on the stream goes into a CUDA graph instead of running."""
     return checked(api().cuStreamIsCapturing(stream)) != api().CUstreamCaptureStatus.CU_STREAM_CAPTURE_STATUS_NONE
+
+
+@contextmanager
+def waiting_for(stream: Any) -> Iterator[None]:
+    """On leaving, wait for the stream. After an error too, or what was queued would still be using shared buffers."""
+    try:
+        yield
+    finally:
+        checked(api().cuStreamSynchronize(stream))
 
 
 def elapsed_ms(began: Any, ended: Any) -> float:

@@ -3,7 +3,7 @@
 from typing import Any
 
 from graformer_deploy.errors import UnavailableError
-from graformer_deploy.runtime.cuda.driver import api, checked, is_capturing
+from graformer_deploy.runtime.cuda.driver import api, checked, is_capturing, waiting_for
 from graformer_deploy.runtime.cuda.staging import Staging
 
 
@@ -50,8 +50,8 @@ class GraphStaging(Staging):
     def _prepare(self, rows: int, on_host: bool) -> None:
         cuda, stream = api(), self._capture_stream
         checked(cuda.cuStreamWaitEvent(stream, self._buffers_free, 0))
-        super().enqueue(rows, on_host, stream)  # TensorRT sets a shape up on its first run, which cannot be captured
-        checked(cuda.cuStreamSynchronize(stream))
+        with waiting_for(stream):  # TensorRT sets a shape up on its first run, which cannot be captured
+            super().enqueue(rows, on_host, stream)
         if not self._capturable(rows, stream):
             self._graphs[rows, on_host] = None
         elif (graph := self._capture(rows, on_host)) is not None:

@@ -9,7 +9,7 @@ import numpy as np
 
 from graformer_deploy.errors import InputError
 from graformer_deploy.runtime.cuda.call import DeviceCall
-from graformer_deploy.runtime.cuda.driver import api, checked, current_gpu, elapsed_ms
+from graformer_deploy.runtime.cuda.driver import api, checked, current_gpu, elapsed_ms, waiting_for
 from graformer_deploy.runtime.cuda.graphs import GraphStaging
 from graformer_deploy.runtime.cuda.staging import Launcher, Staging
 
@@ -31,8 +31,8 @@ class GpuRunner:
             for start, batch in self.pieces(len(inputs)):
                 staging.inputs.array[:batch] = inputs[start : start + batch]
                 staging.reserve(batch, True, self.stream)
-                staging.enqueue(batch, True, self.stream)
-                checked(self._cuda.cuStreamSynchronize(self.stream))
+                with waiting_for(self.stream):
+                    staging.enqueue(batch, True, self.stream)
                 poses[start : start + batch] = staging.outputs.array[:batch]
         return poses
 
@@ -64,13 +64,13 @@ class GpuRunner:
             for start, batch in self.pieces(len(inputs)):
                 staging.inputs.array[:batch] = inputs[start : start + batch]
                 staging.reserve(batch, False, stream)
-                staging.inputs.copy_to_device(batch, stream)
-                # This keeps the GPU busy while the timed run is queued, so the host's delay is not counted.
-                staging.enqueue(batch, False, stream)
-                checked(cuda.cuEventRecord(began, stream))
-                staging.enqueue(batch, False, stream)
-                checked(cuda.cuEventRecord(ended, stream))
-                checked(cuda.cuStreamSynchronize(stream))
+                with waiting_for(stream):
+                    staging.inputs.copy_to_device(batch, stream)
+                    # This keeps the GPU busy while the timed run is queued, so the host's delay is not counted.
+                    staging.enqueue(batch, False, stream)
+                    checked(cuda.cuEventRecord(began, stream))
+                    staging.enqueue(batch, False, stream)
+                    checked(cuda.cuEventRecord(ended, stream))
                 total_ms += elapsed_ms(began, ended)
         return total_ms
 
