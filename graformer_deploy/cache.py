@@ -6,11 +6,9 @@ from functools import cache
 from pathlib import Path
 from typing import TypeVar
 
-from msgspec.structs import replace
-
 from graformer_deploy.bundle.directory import SEAL, Bundle, read_bundle, sha256, write_bundle
 from graformer_deploy.bundle.manifest import Artifact
-from graformer_deploy.bundle.withdrawn import why_withdrawn
+from graformer_deploy.bundle.withdrawn import why_not_int8
 from graformer_deploy.errors import CheckError, InputError, UnavailableError, require
 from graformer_deploy.runtime.backends import AUTO_ORDER, BACKENDS, GRAPHS, backend_name
 from graformer_deploy.runtime.cuda.driver import find_gpu
@@ -67,19 +65,11 @@ def _open_best_precision(bundle: Bundle, backend: str, open_artifact: Callable[[
         except (UnavailableError, CheckError) as error:
             failures.append(error)
         else:
-            reason = str(failures[0]) if failures else _why_not_int8(bundle, artifact)
+            reason = str(failures[0]) if failures else why_not_int8(bundle.manifest, artifact)
             if reason:
                 _log.warning("Running %s, since %s.", artifact.precision.upper(), reason)
             return opened
     raise failures[0]
-
-
-def _why_not_int8(bundle: Bundle, serving: Artifact) -> str | None:
-    """Why this backend was never offered an INT8 bundle's INT8."""
-    manifest = bundle.manifest
-    if manifest.precision != "int8" or serving.precision == "int8":
-        return None
-    return why_withdrawn(manifest, replace(serving, precision="int8")) or manifest.skipped.get(f"{serving.target} int8")
 
 
 def _explain(passed_over: Mapping[str, Exception], bundle: Bundle | None) -> None:

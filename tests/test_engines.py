@@ -124,15 +124,23 @@ def test_format_2s_int8_still_serves_on_the_cpu(caplog):
     assert "Running" not in caplog.text
 
 
-def test_a_stored_int8_engine_never_reaches_a_model_repository(tmp_path):
+def format_2_with_lift_engines(*precisions):
+    """Each graph stands in for the engine that standard TensorRT would have built from it."""
     stored = read_bundle(FORMAT2)
-    (graph,) = (artifact for artifact in stored.manifest.lift_artifacts if artifact.file == "lift.int8.onnx")
-    engine = replace(graph, target="tensorrt", built_for="TensorRT 10.3.0 on Orin, Linux aarch64")
+    graphs = {artifact.file: artifact for artifact in stored.manifest.lift_artifacts}
+    built = {"target": "tensorrt", "built_for": "TensorRT 10.3.0 on Orin, Linux aarch64"}
+    engines = [replace(graphs[f"lift.{precision}.onnx"], **built) for precision in precisions]
+    return Bundle(replace(stored.manifest, lift_artifacts=engines), stored.files)
+
+
+def test_a_stored_int8_engine_never_reaches_a_model_repository(tmp_path, caplog):
     with pytest.raises(InputError, match=r"overflows in TensorRT.*gfdeploy compile OLD_BUNDLE"):
-        export_repository(
-            Bundle(replace(stored.manifest, lift_artifacts=[engine]), stored.files), tmp_path, "a", "tensorrt"
-        )
+        export_repository(format_2_with_lift_engines("int8"), tmp_path, "a", "tensorrt")
     assert not list(tmp_path.iterdir())
+    bundle = format_2_with_lift_engines("int8", "fp16")
+    model = export_repository(bundle, tmp_path, "a", "tensorrt")
+    assert (model / "1" / "model.plan").read_bytes() == bundle.files["lift.fp16.onnx"]
+    assert "Serving FP16, since the INT8 of a format 2 bundle overflows" in caplog.text
 
 
 @pytest.fixture(scope="module")

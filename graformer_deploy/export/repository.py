@@ -1,5 +1,6 @@
 """A model repository for NVIDIA Triton Inference Server."""
 
+import logging
 import re
 import shutil
 from pathlib import Path
@@ -7,8 +8,8 @@ from typing import NamedTuple
 from uuid import uuid4
 
 from graformer_deploy.bundle.directory import Bundle, write_bundle
-from graformer_deploy.bundle.manifest import INPUT_NAME, OUTPUT_NAME, Artifact
-from graformer_deploy.bundle.withdrawn import UPGRADE, why_withdrawn
+from graformer_deploy.bundle.manifest import INPUT_NAME, OUTPUT_NAME, Artifact, Manifest
+from graformer_deploy.bundle.withdrawn import UPGRADE, why_not_int8, why_withdrawn
 from graformer_deploy.errors import InputError
 from graformer_deploy.runtime.backends import BACKENDS
 from graformer_deploy.runtime.runner import required_artifacts
@@ -139,7 +140,9 @@ def _python_layout(bundle: Bundle, asked: str | None) -> str:
 
 
 def _bare_artifact(bundle: Bundle, backend: str) -> Artifact:
-    return _servable(required_artifacts(bundle, backend), backend)
+    artifact = _servable(required_artifacts(bundle, backend), backend)
+    _explain_fallback(bundle.manifest, artifact)
+    return artifact
 
 
 def _lift_artifact(bundle: Bundle, backend: str, layout: str | None) -> Artifact:
@@ -153,12 +156,18 @@ def _lift_artifact(bundle: Bundle, backend: str, layout: str | None) -> Artifact
     if not sound:
         raise InputError(f"the bundle's lift engine cannot be served: {why_withdrawn(manifest, held[0])}")
     artifact = _servable(sound, backend)
+    _explain_fallback(manifest, artifact)
     if layout not in (None, artifact.layout):
         raise InputError(
             f"the bundle's lift graph takes {artifact.layout}, not {layout}; "
             f"compile with --layout {layout}, or use --backend python"
         )
     return artifact
+
+
+def _explain_fallback(manifest: Manifest, artifact: Artifact) -> None:
+    if artifact.target == "tensorrt" and (reason := why_not_int8(manifest, artifact)):
+        logging.getLogger(__name__).warning("Serving %s, since %s.", artifact.precision.upper(), reason)
 
 
 def _servable(artifacts: list[Artifact], backend: str) -> Artifact:
