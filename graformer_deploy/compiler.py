@@ -1,5 +1,6 @@
 """From a checkpoint to a verified bundle."""
 
+import gc
 import math
 import re
 import threading
@@ -45,6 +46,7 @@ if TYPE_CHECKING:
 MAX_BATCH_LIMIT = 65_536
 _BUILDING = threading.Lock()
 _PROBES = 256
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000
 
 
 @dataclass(frozen=True)
@@ -123,7 +125,19 @@ def _alone_on_one_thread() -> Iterator[None]:
             torch.set_num_threads(threads)
 
 
+@contextmanager
+def _collecting_rarely() -> Iterator[None]:
+    """Generating code makes millions of objects, and each full collection also walks all of torch's."""
+    thresholds = gc.get_threshold()
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*thresholds)
+
+
 @_alone_on_one_thread()
+@_collecting_rarely()
 def build(model: str | Path, options: Options, progress: Callable[[str], object] = lambda stage: None) -> Bundle:
     """`compile`, into memory."""
     archs = list(dict.fromkeys(_arch_number(arch) for arch in options.archs))

@@ -137,6 +137,8 @@ class FoldedGraFormer(nn.Module):
         """A copy whose blocks are FP16. The two ends stay FP32: they are tiny, and FP16 metres step by a millimetre."""
         half = copy.deepcopy(self)
         half.layers.half()
+        for product in half.products().values():
+            product.weight = product.weight.T.contiguous().T  # as nn.Linear's, for which torch's FP16 GEMM is faster
         half.stream_dtype = torch.float16
         return half
 
