@@ -183,8 +183,8 @@ def test_an_impossible_budget_writes_nothing(tiny_path, tmp_path):
     [
         (POSES.keypoints_px[:0], "no people"),
         (POSES.keypoints_px[[0] * 100], "constant"),
-        (POSES.keypoints_px * 0 + 5, "finite, distinct"),
-        (POSES.keypoints_px * np.nan, "finite, distinct"),
+        (POSES.keypoints_px * 0 + 500, "finite, distinct"),
+        (POSES.keypoints_px * np.nan, "no people"),
         (POSES.keypoints_px[:5], "only 5"),
     ],
 )
@@ -211,8 +211,11 @@ def test_a_whole_image_model_is_calibrated_as_trained_and_as_lifted():
     assert "times the size" in calibration_inputs(frontend, distant).warnings[0]
     with pytest.raises(InputError, match="far outside its image"):
         calibration_inputs(frontend, replace(POSES, keypoints_px=POSES.keypoints_px + 20_000))
-    waist_up = calibration_inputs(frontend, read_poses(shared("cases/waist_up.csv"), BODY16))
-    assert "yours, as given" in waist_up.held_out.kinds
+    one_handed = POSES.keypoints_px.copy()
+    one_handed[:, BODY16.joint_names.index("left_wrist")] = np.nan
+    kinds = calibration_inputs(frontend, replace(POSES, keypoints_px=one_handed)).held_out.kinds
+    assert "yours, as given" in kinds
+    assert "yours, whole-image" not in kinds  # the model was trained on nobody with a gap
 
 
 def test_motion_alone_is_filmed():
