@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from graformer_deploy import Lifter, Pipeline
 from graformer_deploy.bundle.directory import read_bundle
 from graformer_deploy.pose.synthetic.scenes import synthetic_inputs
+from graformer_deploy.runtime.engine_builder import engine_identity
 
 pytestmark = pytest.mark.xdist_group("cpp")
 # "buffered" is the fused kernel in an engine's place: see cpp/tests/gpu_driver.cpp.
@@ -79,6 +80,34 @@ def test_the_bare_network_on_two_streams_and_the_host(gpu_driver, models, tmp_pa
     result = gpu_driver("enqueue", bundle=bundle, backend=backend, inputs=inputs)
     assert drift_mm(result.poses.reshape(11, 16, 3), reference.run(inputs)) < 0.5
     np.testing.assert_array_equal(result.host_poses, result.poses)
+
+
+def test_an_engines_kernels_are_captured_on_loading_and_then_only_replayed(gpu_driver, models, tmp_path):
+    whole, reference = models["body"]
+    bundle = slim_copy(whole, tmp_path / "bundle", "fused", max_batch=21)
+    inputs = synthetic_inputs(reference.frontend, 19)  # as 9 and 10, and then as 19
+    result = gpu_driver("enqueue", bundle=bundle, backend="buffered", inputs=inputs)
+    assert result.launched_batches.tolist() == [1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 14, 16, 20, 21]
+    assert drift_mm(result.poses.reshape(19, 16, 3), reference.run(inputs)) < 0.5
+
+
+@pytest.mark.parametrize("surplus", [0, 1], ids=["complete", "cut short"])
+def test_whoever_uses_an_engines_buffers_waits_for_the_call_before(
+    sanitized_build, emulated, models, tmp_path, surplus
+):
+    """The emulator runs a stream's work only when something waits for it."""
+    whole, reference = models["body"]
+    bundle = slim_copy(whole, tmp_path / "bundle", "fused", max_batch=2)
+    inputs, gpu_driver = synthetic_inputs(reference.frontend, 2), Driver(sanitized_build / "gpu_driver")
+    result = gpu_driver("take_turns", bundle=bundle, backend="buffered", inputs=inputs, surplus=surplus)
+    assert result.printed.count("cuMemcpyDtoDAsync") == emulated.take_complaints().count("\n") == surplus
+    for poses in (result.before_a_stream, result.before_the_host):
+        assert drift_mm(poses.reshape(2, 16, 3), reference.run(inputs)) < 0.5
+
+
+def test_an_engine_has_one_identity_in_python_and_cpp(gpu_driver, gpu):
+    """Python's bindings give more of the version than the library does."""
+    assert gpu_driver("identify_engine").printed == engine_identity("10.13.3.9.post1", gpu)
 
 
 @pytest.mark.parametrize("backend", LAUNCHES)

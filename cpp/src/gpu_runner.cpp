@@ -23,6 +23,27 @@ bool is_capturing(CUstream stream) {
   return status != CU_STREAM_CAPTURE_STATUS_NONE;
 }
 
+// While one lives, the buffers belong to the work that is queued on this stream. That work waits for the turn before,
+// and the next turn waits for it, even if an error cut it short.
+// A caller's graph cannot wait for an event from outside it, so a caller who captures must order the launches.
+class BufferTurn {
+ public:
+  BufferTurn(CUevent buffers_free, CUstream stream)
+      : buffers_free_(buffers_free), stream_(stream), is_captured_(is_capturing(stream)) {
+    if (!is_captured_) GRAFORMER_CUDA(cuStreamWaitEvent, stream_, buffers_free_, 0);
+  }
+  BufferTurn(const BufferTurn&) = delete;
+  BufferTurn& operator=(const BufferTurn&) = delete;
+  ~BufferTurn() {
+    if (!is_captured_) GRAFORMER_DRIVER(cuEventRecord)(buffers_free_, stream_);
+  }
+
+ private:
+  const CUevent buffers_free_;
+  const CUstream stream_;
+  const bool is_captured_;
+};
+
 }  // namespace
 
 GpuRunner::GpuRunner(const Artifact& source, std::size_t joints, std::size_t most)
@@ -61,6 +82,7 @@ void GpuRunner::launch_from_host(std::size_t batch) {
 BufferedRunner::BufferedRunner(const Bundle& bundle, const Artifact& source)
     : GpuRunner(source, bundle.joints(), bundle.max_batch) {
   const Gpu::Current current(gpu);
+  for (const std::size_t batch : graph_batches()) graphs_[batch] = nullptr;
   GRAFORMER_CUDA(cuEventCreate, &buffers_free_, CU_EVENT_DISABLE_TIMING);
   gpu.on_release([event = buffers_free_] { GRAFORMER_DRIVER(cuEventDestroy)(event); });
   if (bundle.has_file(kLiftStepsFile) && gpu.arch >= kLiftStepsArch) {
@@ -76,15 +98,59 @@ BufferedRunner::~BufferedRunner() {
   gpu.on_release([event = buffers_free_] { GRAFORMER_DRIVER(cuEventSynchronize)(event); });
 }
 
+std::vector<std::size_t> BufferedRunner::graph_batches() const {
+  std::vector<std::size_t> batches;
+  std::size_t step = 1;
+  for (std::size_t batch = 1; batch < max_batch; batch += step) {
+    batches.push_back(batch);
+    if (batch == 8 * step) step *= 2;
+  }
+  batches.push_back(max_batch);
+  return batches;
+}
+
+void BufferedRunner::capture_graphs() {
+  for (auto& [batch, graph] : graphs_) graph = capture(batch);
+}
+
+// Null if the kernels cannot be captured, or another thread spoiled the capture by waiting for the whole GPU.
+CUgraphExec BufferedRunner::capture(std::size_t batch) {
+  GRAFORMER_CUDA(cuStreamBeginCapture, gpu.stream, CU_STREAM_CAPTURE_MODE_RELAXED);
+  bool complete = true;
+  try {
+    launch_kernels(batch, gpu.stream);
+  } catch (const Error&) {
+    complete = false;
+  }
+  CUgraph graph = nullptr;
+  if (GRAFORMER_DRIVER(cuStreamEndCapture)(gpu.stream, &graph) != CUDA_SUCCESS) return nullptr;
+  gpu.on_release([graph] { GRAFORMER_DRIVER(cuGraphDestroy)(graph); });
+  if (!complete) return nullptr;
+  CUgraphExec executable = nullptr;
+  GRAFORMER_CUDA(cuGraphInstantiateWithFlags, &executable, graph, 0);
+  gpu.on_release([executable] { GRAFORMER_DRIVER(cuGraphExecDestroy)(executable); });
+  return executable;
+}
+
+// A caller's graph takes the kernels themselves.
+void BufferedRunner::launch_on_buffers(std::size_t batch, CUstream stream) {
+  const auto& [graph_batch, graph] = *graphs_.lower_bound(batch);
+  if (graph == nullptr || is_capturing(stream)) {
+    launch_kernels(graph_batch, stream);
+  } else {
+    GRAFORMER_CUDA(cuGraphLaunch, graph, stream);
+  }
+}
+
 void BufferedRunner::launch_from_host(std::size_t batch) {
-  reserve_buffers(gpu.stream);
+  const BufferTurn turn(buffers_free_, gpu.stream);
   GpuRunner::launch_from_host(batch);
 }
 
 void BufferedRunner::enqueue(const float* device_inputs, std::size_t batch, float* device_poses, void* handle) {
   const Gpu::Current current(gpu);
   const auto stream = static_cast<CUstream>(handle);
-  reserve_buffers(stream);
+  const BufferTurn turn(buffers_free_, stream);
   for (std::size_t first = 0; first < batch; first += max_batch) {
     const std::size_t count = std::min(max_batch, batch - first);
     const CUdeviceptr from = device_address(device_inputs) + first * inputs.pose_bytes;
@@ -93,7 +159,6 @@ void BufferedRunner::enqueue(const float* device_inputs, std::size_t batch, floa
     launch_on_buffers(count, stream);
     GRAFORMER_CUDA(cuMemcpyDtoDAsync, to, outputs.device, count * outputs.pose_bytes, stream);
   }
-  release_buffers(stream);
 }
 
 void BufferedRunner::enqueue_lift(const Request& request, float* device_poses, void* handle) {
@@ -101,7 +166,7 @@ void BufferedRunner::enqueue_lift(const Request& request, float* device_poses, v
   if (!lift_steps_) fail("this bundle cannot lift on the GPU; compile it again with --target tensorrt");
   const Gpu::Current current(gpu);
   const auto stream = static_cast<CUstream>(handle);
-  reserve_buffers(stream);
+  const BufferTurn turn(buffers_free_, stream);
   for (std::size_t first = 0; first < request.people;) {
     KernelArguments arguments = lift_steps_->launches.next(request, first, max_batch);
     arguments.poses = inputs.device;
@@ -112,16 +177,6 @@ void BufferedRunner::enqueue_lift(const Request& request, float* device_poses, v
     lift_steps_->after.launch(arguments, stream);
     first += arguments.batch;
   }
-  release_buffers(stream);
-}
-
-// A caller's graph cannot wait for an event from outside it, so the caller orders its launches.
-void BufferedRunner::reserve_buffers(CUstream stream) {
-  if (!is_capturing(stream)) GRAFORMER_CUDA(cuStreamWaitEvent, stream, buffers_free_, 0);
-}
-
-void BufferedRunner::release_buffers(CUstream stream) {
-  if (!is_capturing(stream)) GRAFORMER_CUDA(cuEventRecord, buffers_free_, stream);
 }
 
 }  // namespace graformer

@@ -1,6 +1,7 @@
 // What the fused and TensorRT backends share: buffers for poses on the host, and the order of work on them.
 #pragma once
 
+#include <map>
 #include <optional>
 
 #include "gpu_kernel.hpp"
@@ -35,7 +36,8 @@ class GpuRunner : public DeviceRunner {
 };
 
 // For a network that runs only between the device's buffers, as an engine does. Every call goes through them, whatever
-// its stream, so each waits for the one before. Lift is one of the bundle's kernels before the network and one after.
+// its stream, so each waits for the one before. The network's many kernels are replayed from a CUDA graph, between one
+// of the bundle's kernels for pre-processing and one for post-processing.
 class BufferedRunner : public GpuRunner {
  public:
   ~BufferedRunner() override;
@@ -46,6 +48,15 @@ class BufferedRunner : public GpuRunner {
  protected:
   BufferedRunner(const Bundle& bundle, const Artifact& source);
 
+  // The numbers of three significant bits, up to the largest batch. A batch runs at the smallest that holds it.
+  std::vector<std::size_t> graph_batches() const;
+
+  // Queues the network's kernels for one of `graph_batches`, from `inputs.device` to `outputs.device`.
+  virtual void launch_kernels(std::size_t batch, CUstream stream) = 0;
+
+  // Call this last in the constructor, with the GPU current.
+  void capture_graphs();
+
  private:
   struct LiftSteps {
     LiftLaunches launches;
@@ -53,11 +64,12 @@ class BufferedRunner : public GpuRunner {
   };
 
   void launch_from_host(std::size_t batch) final;
-  void reserve_buffers(CUstream stream);
-  void release_buffers(CUstream stream);
+  void launch_on_buffers(std::size_t batch, CUstream stream) final;
+  CUgraphExec capture(std::size_t batch);
 
   CUevent buffers_free_ = nullptr;
   std::optional<LiftSteps> lift_steps_;
+  std::map<std::size_t, CUgraphExec> graphs_;  // by batch; null where there is no capture
 };
 
 }  // namespace graformer

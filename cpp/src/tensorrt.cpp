@@ -1,15 +1,17 @@
 // TensorRT 10.3 to 11. Where the bundle's engine does not fit this machine, one is built from its graph and cached.
 #include <NvInfer.h>
 #include <NvOnnxParser.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <cstdlib>
 #include <fstream>
+#include <iomanip>
 #include <iostream>
 #include <map>
 #include <mutex>
+#include <random>
 
+#include "engine_identity.hpp"
 #include "files.hpp"
 #include "gpu_runner.hpp"
 #include "sha256.hpp"
@@ -71,7 +73,7 @@ std::string build_engine(const Bundle& bundle, const std::string& graph) {
   const auto parser = own(nvonnxparser::createParser(*network, logger()), "start its parser");
   logger().expect(parser->parse(graph.data(), graph.size()), "parse the graph");
   const auto config = own(builder->createBuilderConfig(), "configure a build");
-  config->clearFlag(trt::BuilderFlag::kTF32);  // its 10-bit products would spend FP32's whole budget
+  config->clearFlag(trt::BuilderFlag::kTF32);  // its 10-bit mantissa would spend FP32's whole budget
   trt::IOptimizationProfile* profile = builder->createOptimizationProfile();  // the builder owns it
   using Which = trt::OptProfileSelector;
   profile->setDimensions(kInput, Which::kMIN, shape(1, bundle.joints()));
@@ -82,92 +84,92 @@ std::string build_engine(const Bundle& bundle, const std::string& graph) {
   return {static_cast<const char*>(plan->data()), plan->size()};
 }
 
+// The folder that Python uses, so that either language loads an engine that the other built.
 fs::path cache_directory() {
-  if (const char* ours = std::getenv("GFDEPLOY_CACHE")) return ours;
-  if (const char* shared = std::getenv("XDG_CACHE_HOME")) return fs::path(shared) / "gfdeploy";
-  const char* home = std::getenv("HOME");
-  return fs::path(home != nullptr ? home : ".") / ".cache" / "gfdeploy";
+  const auto setting = [](const char* name) {
+    const char* value = std::getenv(name);
+    return fs::path(value != nullptr ? value : "");
+  };
+  if (!setting("GFDEPLOY_CACHE").empty()) return setting("GFDEPLOY_CACHE");
+#ifdef _WIN32
+  return setting("LOCALAPPDATA") / "gfdeploy" / "gfdeploy" / "Cache";
+#else
+  if (!setting("XDG_CACHE_HOME").empty()) return setting("XDG_CACHE_HOME") / "gfdeploy";
+  return setting("HOME") / ".cache" / "gfdeploy";
+#endif
 }
 
 // A cached engine follows its own SHA-256, since TensorRT trusts what it is given. Empty if there is no sound one.
-std::string read_cached_engine(const fs::path& path) {
-  if (access(path.c_str(), R_OK) != 0) return "";
+std::string read_cached_plan(const fs::path& path) {
+  if (!std::ifstream(path)) return "";
   const std::string cached = read_file(path);
-  const std::string engine = cached.substr(std::min(kDigestBytes, cached.size()));
-  return cached.substr(0, kDigestBytes) == sha256_hex(engine) ? engine : "";
+  const std::string plan = cached.substr(std::min(kDigestBytes, cached.size()));
+  if (cached.substr(0, kDigestBytes) != sha256_hex(plan)) return "";
+  std::error_code ignored;
+  fs::last_write_time(path, fs::file_time_type::clock::now(), ignored);  // Python drops entries that lie idle
+  return plan;
 }
 
 // A cache that cannot be written only costs time.
-void write_cached_engine(const fs::path& path, const std::string& engine) {
+void write_cached_plan(const fs::path& path, const std::string& plan) {
   std::error_code ignored;
   fs::create_directories(path.parent_path(), ignored);
-  const fs::path draft = text(path.string(), ".", getpid());
+  const std::string unique = text(std::hex, std::setfill('0'), std::setw(8), std::random_device()());
+  const fs::path draft = path.parent_path() / (".draft-" + unique);
   std::ofstream file(draft, std::ios::binary);
-  file << sha256_hex(engine) << engine;
+  file << sha256_hex(plan) << plan;
   file.close();
   if (file) fs::rename(draft, path, ignored);
   fs::remove(draft, ignored);
 }
 
-std::string graph_name(const std::string& precision) { return "model." + precision + ".onnx"; }
-
-// The bundle's engine if it is for this GPU and TensorRT, else one from the cache, built on first use.
-std::string fitting_engine(const Bundle& bundle, const Artifact& artifact, const std::string& gpu_name) {
-  const std::string release =
-      text("TensorRT ", getInferLibMajorVersion(), ".", getInferLibMinorVersion(), ".", getInferLibPatchVersion());
-  const std::string platform = text(release, ".", getInferLibBuildVersion(), " on ", gpu_name);
-  if (artifact.built_for == platform || artifact.built_for == text(release, " on ", gpu_name)) {
-    return bundle.file(artifact.file);
+// The first that TensorRT takes, of the bundle's engine, the cache's, and a new one from the graph. Another build of
+// the same release may refuse a plan. Null if it takes none.
+trt::ICudaEngine* load_engine(trt::IRuntime& runtime, const Bundle& bundle, const Artifact& artifact, const Gpu& gpu) {
+  const auto load = [&](const std::string& plan) {
+    return plan.empty() ? nullptr : runtime.deserializeCudaEngine(plan.data(), plan.size());
+  };
+  const std::string here =
+      engine_identity(getInferLibMajorVersion(), getInferLibMinorVersion(), getInferLibPatchVersion(), gpu);
+  if (artifact.built_for == here) {
+    if (trt::ICudaEngine* engine = load(bundle.file(artifact.file))) return engine;
   }
-  if (!bundle.has_file(graph_name(artifact.precision))) {
-    fail("the bundle's engine is for ", artifact.built_for, ", and it holds no graph to build one for ", platform);
+  const std::string graph_name = "model." + artifact.precision + ".onnx";
+  if (!bundle.has_file(graph_name)) {
+    fail(artifact.file, " is for ", artifact.built_for, ", and there is no graph to build it anew for ", here);
   }
-  const std::string graph = bundle.file(graph_name(artifact.precision));
-  const fs::path path = cache_directory() / "engines" / sha256_hex(text(platform, " ", bundle.max_batch, " ") + graph);
-  std::string engine = read_cached_engine(path);
-  if (engine.empty()) {
-    std::clog << "Building an engine for " << platform << ", once; the bundle has none for it.\n";
-    engine = build_engine(bundle, graph);
-    write_cached_engine(path, engine);
-  }
-  return engine;
-}
-
-// The batch sizes that have a context: the numbers of three significant bits, up to the largest batch.
-std::vector<std::size_t> context_sizes(std::size_t max_batch) {
-  std::vector<std::size_t> sizes;
-  std::size_t step = 1;
-  for (std::size_t size = 1; size < max_batch; size += step) {
-    sizes.push_back(size);
-    if (size == 8 * step) step *= 2;
-  }
-  sizes.push_back(max_batch);
-  return sizes;
+  const std::string graph = bundle.file(graph_name);
+  const fs::path path = cache_directory() / "engines" / sha256_hex(text(here, " ", bundle.max_batch, " ") + graph);
+  if (trt::ICudaEngine* engine = load(read_cached_plan(path))) return engine;
+  std::clog << "Building an engine for " << here << ", once; the bundle has none for it.\n";
+  const std::string plan = build_engine(bundle, graph);
+  write_cached_plan(path, plan);
+  return load(plan);
 }
 
 // A captured graph is tied to its context's shapes, and TensorRT sets a shape up on its first run, which cannot be
-// captured. So every context is made and run once here, and a batch takes the smallest that holds it.
+// captured. So each batch size has a context, which is run once here.
 class EngineRunner final : public BufferedRunner {
  public:
   // The base class finds the driver first; without one, TensorRT crashes the process.
   EngineRunner(const Bundle& bundle, const Artifact& source) : BufferedRunner(bundle, source) {
     const Gpu::Current current(gpu);
-    const std::string plan = fitting_engine(bundle, source, gpu.name);
     trt::IRuntime* runtime = keep(trt::createInferRuntime(logger()), "start");
-    trt::ICudaEngine* engine = keep(runtime->deserializeCudaEngine(plan.data(), plan.size()), "load the engine");
+    trt::ICudaEngine* engine = keep(load_engine(*runtime, bundle, source, gpu), "load the engine");
     const std::int64_t workspace_bytes = engine->getDeviceMemorySizeV2();
     const CUdeviceptr workspace = gpu.allocate(static_cast<std::size_t>(workspace_bytes));
-    for (const std::size_t size : context_sizes(bundle.max_batch)) {
+    for (const std::size_t batch : graph_batches()) {
       const auto shared_workspace = trt::ExecutionContextAllocationStrategy::kUSER_MANAGED;
       trt::IExecutionContext* context = keep(engine->createExecutionContext(shared_workspace), "create a context");
       context->setDeviceMemoryV2(pointer_to(workspace), workspace_bytes);
-      logger().expect(context->setInputShape(kInput, shape(size, bundle.joints())), "take the batch");
+      logger().expect(context->setInputShape(kInput, shape(batch, bundle.joints())), "take the batch");
       logger().expect(context->setTensorAddress(kInput, pointer_to(inputs.device)), "take the input's address");
       logger().expect(context->setTensorAddress(kOutput, pointer_to(outputs.device)), "take the output's address");
-      contexts_[size] = context;
-      launch_on_buffers(size, gpu.stream);
+      contexts_[batch] = context;
+      launch_kernels(batch, gpu.stream);
       GRAFORMER_CUDA(cuStreamSynchronize, gpu.stream);
     }
+    capture_graphs();
   }
 
  private:
@@ -180,9 +182,8 @@ class EngineRunner final : public BufferedRunner {
     return made;
   }
 
-  void launch_on_buffers(std::size_t batch, CUstream stream) override {
-    trt::IExecutionContext* context = contexts_.lower_bound(batch)->second;
-    logger().expect(context->enqueueV3(stream), "run the engine");
+  void launch_kernels(std::size_t batch, CUstream stream) override {
+    logger().expect(contexts_.at(batch)->enqueueV3(stream), "run the engine");
   }
 
   std::map<std::size_t, trt::IExecutionContext*> contexts_;

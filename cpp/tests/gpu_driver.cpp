@@ -2,6 +2,7 @@
 #include <map>
 #include <thread>
 
+#include "../src/engine_identity.hpp"
 #include "../src/gpu_runner.hpp"
 #include "exchange.hpp"
 
@@ -9,8 +10,8 @@ namespace {
 
 using namespace graformer;
 
-// The fused kernel as a bare network on fixed addresses, so that it goes through the buffers and the steps of lift
-// that an engine does. This tests that layer of ours, and says nothing of TensorRT.
+// The fused kernel as a bare network on fixed addresses, so that it goes through the buffers, the CUDA graphs and the
+// pre- and post-processing that an engine does. This tests that layer of ours, and says nothing of TensorRT.
 class BufferedFusedKernel final : public BufferedRunner {
  public:
   BufferedFusedKernel(const Bundle& bundle, const Artifact& source) : BufferedRunner(bundle, source) {
@@ -18,10 +19,14 @@ class BufferedFusedKernel final : public BufferedRunner {
     const Kernel& oldest = source.kernels.front();
     constants_ = gpu.upload(bundle.file(source.file));
     kernel_.emplace(gpu, bundle, gpu.load_module(bundle.file(oldest.file)), oldest);
+    capture_graphs();
   }
 
+  Floats launched_batches;
+
  private:
-  void launch_on_buffers(std::size_t batch, CUstream stream) override {
+  void launch_kernels(std::size_t batch, CUstream stream) override {
+    launched_batches.push_back(static_cast<float>(batch));
     kernel_->launch({inputs.device, outputs.device, constants_, static_cast<std::uint32_t>(batch)}, stream);
   }
 
@@ -55,6 +60,9 @@ class Subject {
     if (lifter_) return lifter_->enqueue_lift(pixels, people, input, poses, stream, device_input);
     buffered_->enqueue_lift(Request(bundle, pixels, people, input, device_input), poses, stream);
   }
+
+  // The batch of each launch that was captured or made directly. A graph's replays are not among them.
+  Floats launched_batches() const { return buffered_ ? buffered_->launched_batches : Floats(); }
 
   const Bundle bundle;
 
@@ -121,7 +129,37 @@ void enqueue(const Settings& settings) {
   write_array("host_poses", poses);
   GRAFORMER_CUDA(cuStreamSynchronize, other.stream);
   application.save("poses", device_poses, poses.size(), application.gpu.stream);
+  write_array("launched_batches", subject.launched_batches());
 }
+
+// Two calls on a stream that nobody waits for. Each one's poses are read after the next call, which is on another
+// stream or from the host. With `surplus`, the first call fails when it comes to that many poses that are not there.
+void take_turns(const Settings& settings) {
+  Subject subject(settings);
+  Application application;
+  Gpu other;
+  const Floats inputs = read_array("inputs");
+  const std::size_t batch = inputs.size() / (2 * subject.bundle.joints());
+  Floats poses(batch * subject.bundle.joints() * 3);
+  const float* device_inputs = application.upload(inputs);
+  float* first = application.upload(poses);
+  float* second = application.upload(poses);
+  float* spare = application.upload(poses);
+
+  try {
+    subject.enqueue(device_inputs, batch + settings.count("surplus"), first, other.stream);
+  } catch (const Error& error) {
+    std::puts(error.what());
+  }
+  subject.enqueue(device_inputs, batch, spare, application.gpu.stream);
+  application.save("before_a_stream", first, poses.size(), application.gpu.stream);
+
+  subject.enqueue(device_inputs, batch, second, other.stream);
+  subject.run(inputs.data(), batch, poses.data());
+  application.save("before_the_host", second, poses.size(), application.gpu.stream);
+}
+
+void identify_engine(const Settings&) { std::fputs(engine_identity(10, 13, 3, Gpu()).c_str(), stdout); }
 
 // Once on a stream, and once from a graph.
 void enqueue_lift(const Settings& settings) {
@@ -162,6 +200,8 @@ int main(int argc, char** argv) try {
   const Settings settings(argc, argv);
   const std::map<std::string, void (*)(const Settings&)> commands{
       {"enqueue", enqueue},
+      {"take_turns", take_turns},
+      {"identify_engine", identify_engine},
       {"enqueue_lift", enqueue_lift},
       {"load_during_capture", load_during_capture},
   };
