@@ -19,7 +19,7 @@ from msgspec.structs import replace
 
 from graformer_deploy import Lifter
 from graformer_deploy.bundle.directory import PROBE_INPUTS, PROBE_OUTPUTS, Bundle, npy_bytes, read_bundle, write_bundle
-from graformer_deploy.bundle.gpu_kernel import LIFT_STEPS
+from graformer_deploy.bundle.gpu_kernel import PRE_POST_PTX
 from graformer_deploy.pose.frontend import Lifts
 from graformer_deploy.pose.synthetic.scenes import synthetic_poses
 
@@ -171,7 +171,7 @@ def slim_copy(source, path, *targets, more_files=(), **changes):
     lift_code = [artifact for artifact in whole.manifest.lift_artifacts if artifact.code]
     dropped = {artifact.file for artifact in whole.manifest.artifacts + whole.manifest.lift_artifacts}
     if "fused" not in targets:
-        dropped |= {LIFT_STEPS, *(kernel.file for each in whole.manifest.artifacts for kernel in each.kernels)}
+        dropped |= {PRE_POST_PTX, *(kernel.file for each in whole.manifest.artifacts for kernel in each.kernels)}
     dropped -= {artifact.file for artifact in kept + lift_code}
     files = {name: content for name, content in whole.files.items() if name not in dropped}
     for name, values in zip((PROBE_INPUTS, PROBE_OUTPUTS), whole.probes, strict=True):

@@ -18,7 +18,7 @@ from graformer_deploy.bundle.directory import read_bundle
 from graformer_deploy.bundle.gpu_kernel import Kernel
 from graformer_deploy.export import fused
 from graformer_deploy.export.job import Job
-from graformer_deploy.kernels.gpu.lift import lift_steps_ptx
+from graformer_deploy.kernels.gpu.lift import pre_post_ptx
 from graformer_deploy.model.fold import fold
 from graformer_deploy.model.load import load_model
 from graformer_deploy.pose.frontend import Frontend
@@ -27,7 +27,14 @@ from graformer_deploy.pose.metrics import root_relative
 from graformer_deploy.pose.skeleton import BODY16, H36M17, HAND21, parse_skeleton
 from graformer_deploy.pose.synthetic.scenes import synthetic_inputs
 from graformer_deploy.runtime.cuda.driver import current_gpu
-from graformer_deploy.runtime.fused import FusedLauncher, LiftArguments, LiftSteps, block_count, kernel_for, table_bytes
+from graformer_deploy.runtime.fused import (
+    FusedLauncher,
+    LiftArguments,
+    PrePostKernels,
+    block_count,
+    kernel_for,
+    table_bytes,
+)
 from graformer_deploy.system.builtin import BUILTIN_MODELS
 
 on_both_kernels = pytest.mark.parametrize("gpu", ["t4", "orin"], indirect=True)
@@ -209,7 +216,7 @@ def launches_of(batch):
 @pytest.mark.parametrize("model", ["body", "hand"])
 def test_the_two_steps_of_lift_on_the_shared_vectors(gpu, model):
     known = vectors(model)
-    steps = LiftSteps(lift_steps_ptx(known.frontend))
+    steps = PrePostKernels(pre_post_ptx(known.frontend))
     for rows, pixels, arguments in launches_of(known.batch):
         inputs, output = GpuArray(np.zeros_like(known.inputs[rows])), GpuArray(known.output[rows])
         poses = GpuArray(np.zeros_like(known.output[rows]))

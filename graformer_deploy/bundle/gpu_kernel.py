@@ -10,8 +10,8 @@ WARP = 32
 BLOCK_POSES = 8
 BLOCK_THREADS = WARP * BLOCK_POSES
 
-LIFT_STEPS = "lift.sm_75.ptx"
-"""The file with the two halves of `lift`, to go round a network that another backend runs."""
+PRE_POST_PTX = "lift.sm_75.ptx"
+"""The file with the pre- and post-processing kernels, to go round a network that another backend runs."""
 BEFORE_ENTRY, AFTER_ENTRY = "lift_before", "lift_after"
 
 LENS = ("fx", "fy", "cx", "cy", "k1", "k2", "p1", "p2", "k3", "k4", "k5", "k6")

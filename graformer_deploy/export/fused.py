@@ -9,12 +9,12 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from graformer_deploy.bundle.directory import Bundle
-from graformer_deploy.bundle.gpu_kernel import BLOCK_POSES, BLOCK_THREADS, GPU_KERNEL, LIFT_STEPS, WARP, Kernel
+from graformer_deploy.bundle.gpu_kernel import BLOCK_POSES, BLOCK_THREADS, GPU_KERNEL, PRE_POST_PTX, WARP, Kernel
 from graformer_deploy.bundle.manifest import Artifact
 from graformer_deploy.errors import UnavailableError
 from graformer_deploy.export.job import Job
 from graformer_deploy.kernels.gpu.kernel import ENTRY, generate
-from graformer_deploy.kernels.gpu.lift import lift_steps_ptx
+from graformer_deploy.kernels.gpu.lift import pre_post_ptx
 from graformer_deploy.kernels.gpu.warp import AMPERE, TURING
 from graformer_deploy.model.checkpoint import network_in
 from graformer_deploy.model.fold import fold
@@ -36,15 +36,15 @@ def write(job: Job) -> list[Artifact]:
         job.files[kernel.file], job.files[CONSTANTS] = generate(job.model, job.config.blocks, job.frontend, kernel.arch)
     job.entry_points["gpu_kernel"] = GPU_KERNEL
     if not job.only_here:
-        write_lift_steps(job)  # for an engine that is built from this bundle where it is loaded
+        write_pre_post_kernels(job)  # for an engine that is built from this bundle where it is loaded
     built_with, built_for = f"llvmlite {llvmlite.__version__}", f"sm_{kernels[0].arch} and later"
     return [Artifact("fused", "fused", "fp16", CONSTANTS, built_with, built_for, kernels)]
 
 
-def write_lift_steps(job: Job) -> None:
+def write_pre_post_kernels(job: Job) -> None:
     """Add the kernels with which another GPU backend does `lift` on the device. They need a lane for each joint."""
-    if LIFT_STEPS not in job.files and job.model.joints <= WARP:
-        job.files[LIFT_STEPS] = lift_steps_ptx(job.frontend)
+    if PRE_POST_PTX not in job.files and job.model.joints <= WARP:
+        job.files[PRE_POST_PTX] = pre_post_ptx(job.frontend)
         job.entry_points["gpu_kernel"] = GPU_KERNEL
 
 

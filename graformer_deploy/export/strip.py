@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from graformer_deploy.bundle.directory import PROBE_INPUTS, PROBE_OUTPUTS, Bundle, graph_name
-from graformer_deploy.bundle.gpu_kernel import LIFT_STEPS
+from graformer_deploy.bundle.gpu_kernel import PRE_POST_PTX
 from graformer_deploy.bundle.manifest import Artifact
 from graformer_deploy.runtime.backends import BACKENDS, backend_name
 from graformer_deploy.runtime.runner import required_artifacts
@@ -25,7 +25,7 @@ def strip(bundle: Bundle, backends: Sequence[str]) -> Bundle:
     if manifest.lift_probes:
         needed.add(manifest.lift_probes.file)
     if any(BACKENDS[name].needs_gpu for name in names):
-        needed.add(LIFT_STEPS)
+        needed.add(PRE_POST_PTX)
 
     removed = {row.target: f"stripped without --backend {name}" for name, row in BACKENDS.items() if name not in names}
     stripped = replace(

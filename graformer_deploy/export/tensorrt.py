@@ -2,7 +2,7 @@
 
 from graformer_deploy.bundle.directory import graph_name
 from graformer_deploy.bundle.manifest import Artifact
-from graformer_deploy.export.fused import write_lift_steps
+from graformer_deploy.export.fused import write_pre_post_kernels
 from graformer_deploy.export.job import Job
 from graformer_deploy.runtime.engine_builder import build_engine, load_tensorrt
 
@@ -10,5 +10,5 @@ from graformer_deploy.runtime.engine_builder import build_engine, load_tensorrt
 def write(job: Job) -> list[Artifact]:
     library, name = load_tensorrt(), f"model.{job.precision}.engine"
     job.files[name] = build_engine(job.files[graph_name(job.precision)], job.max_batch)
-    write_lift_steps(job)  # with these, `Lifter` lifts GPU arrays round the engine
+    write_pre_post_kernels(job)  # with these, `Lifter` lifts GPU arrays round the engine
     return [Artifact("tensorrt", "tensorrt", job.precision, name, library.version, library.platform)]

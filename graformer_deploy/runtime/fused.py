@@ -123,7 +123,7 @@ class FusedLauncher:
         self._entry.launch(inputs, outputs, self._constants, batch, stream, lift or _BARE_NETWORK)
 
 
-class LiftSteps:
+class PrePostKernels:
     """`lift` round a network that another backend runs: one launch before it and one after."""
 
     def __init__(self, ptx: bytes, entry: EntryPoint = GPU_KERNEL) -> None:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from graformer_deploy.bundle.directory import Bundle
-from graformer_deploy.bundle.gpu_kernel import LIFT_STEPS, TABLE, WARP
+from graformer_deploy.bundle.gpu_kernel import PRE_POST_PTX, TABLE, WARP
 from graformer_deploy.errors import CheckError, InputError, UnavailableError
 from graformer_deploy.pose.frontend import LiftBatch, Lifts, check_points_shape
 from graformer_deploy.pose.geometry import MAX_MISFIT
@@ -18,7 +18,7 @@ from graformer_deploy.pose.lift_probes import lift_errors_mm, lift_probes, wides
 from graformer_deploy.runtime.cuda.arrays import BOOL, Borrowed, DeviceArray, on_gpu
 from graformer_deploy.runtime.cuda.call import DeviceCall
 from graformer_deploy.runtime.cuda.session import GpuRunner
-from graformer_deploy.runtime.fused import FusedLauncher, LiftArguments, LiftSteps, gpu_entry_point, table_bytes
+from graformer_deploy.runtime.fused import FusedLauncher, LiftArguments, PrePostKernels, gpu_entry_point, table_bytes
 
 _FLOAT_BYTES = 4
 _CAMERA_NUMBERS = 9
@@ -79,16 +79,16 @@ class GpuLift:
         self._frontend, self._runner = bundle.frontend, runner
         self._joints = self._frontend.skeleton.joints
         self._fused = runner.launcher if isinstance(runner.launcher, FusedLauncher) else None
-        self._steps: LiftSteps | None = None
+        self._pre_post: PrePostKernels | None = None
         self._why_not = None
         if max(self._joints, self._frontend.table_rows) > WARP:
             self._why_not = f"lift on GPU arrays holds up to {WARP} joints; give it arrays on the host"
-        elif self._fused is None and LIFT_STEPS not in bundle.files:
+        elif self._fused is None and PRE_POST_PTX not in bundle.files:
             self._why_not = "this bundle cannot lift GPU arrays; compile it again with --target fused or tensorrt"
         else:
             self._table_addresses = self._upload_tables()
             if self._fused is None:
-                self._steps = LiftSteps(bundle.files[LIFT_STEPS], gpu_entry_point(bundle))
+                self._pre_post = PrePostKernels(bundle.files[PRE_POST_PTX], gpu_entry_point(bundle))
 
     def lift(
         self,
@@ -188,11 +188,11 @@ class GpuLift:
         if self._fused is not None:
             self._fused.enqueue(pixels, poses, batch, stream, arguments)
             return
-        assert self._steps is not None
+        assert self._pre_post is not None
         with self._runner.buffers(batch, stream) as staging:
-            self._steps.before(pixels, staging.inputs.device, batch, stream, arguments)
+            self._pre_post.before(pixels, staging.inputs.device, batch, stream, arguments)
             staging.enqueue(batch, False, stream)
-            self._steps.after(pixels, staging.outputs.device, poses, batch, stream, arguments)
+            self._pre_post.after(pixels, staging.outputs.device, poses, batch, stream, arguments)
 
 
 def _take_rows(call: DeviceCall, array: Any, name: str) -> Borrowed:

@@ -15,7 +15,7 @@ from graformer_deploy.pose.frontend import Frontend
 _CAMERA_NUMBERS = 9  # a row of `cameras` holds this many of the lens's numbers, and the rest are zero
 
 
-def lift_steps_ptx(frontend: Frontend) -> bytes:
+def pre_post_ptx(frontend: Frontend) -> bytes:
     """The two kernels that go round a network which another backend runs."""
     joints, module = frontend.skeleton.joints, ir.Module()
 
