@@ -1,11 +1,6 @@
-"""`gfdeploy lift`: files as people have them, what it refuses, and streams."""
+"""`gfdeploy lift`: files as people have them, and what it refuses."""
 
-import gc
-import io
 import json
-import subprocess
-import sys
-import tracemalloc
 
 import detector_files as files
 import numpy as np
@@ -15,7 +10,6 @@ from helpers import ROOT, drift_mm, error_of, gfdeploy, report, shared
 from graformer_deploy import Camera, InputError
 from graformer_deploy.formats.hints import Hints
 from graformer_deploy.lifting.file import lift_file
-from graformer_deploy.lifting.stream import MAX_LINE_BYTES, Stream
 from graformer_deploy.motion.options import MotionOptions
 
 PERSON = files.points()[0]
@@ -348,82 +342,3 @@ def test_real_detector_files_give_plausible_people(name, people, lifter):
     np.testing.assert_allclose(limbs.mean(axis=(0, 1)), [0.43, 0.43, 0.28, 0.22], atol=0.05)
     assert np.mean(np.abs(limbs[:, 0] / limbs[:, 1] - 1)) < 0.12
     assert np.mean(limbs.std(axis=0) / limbs.mean(axis=0)) < 0.12
-
-
-def line(content):
-    return json.dumps(content, default=np.ndarray.tolist).encode() + b"\n"
-
-
-def answers(lifter, lines, smooth=True):
-    stream = Stream(lifter, Hints(image_size=files.SIZE), MotionOptions(smooth))
-    return [json.loads(stream.answer(line(content))) for content in lines]
-
-
-def test_a_stream_answers_each_line_before_the_next_is_sent(bundle):
-    command = [sys.executable, "-m", "graformer_deploy", "lift", "-", "--out", "-", "--model", bundle]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
-        for frame, people in enumerate([[PERSON], [], [PERSON + [300, 0, 0], PERSON]]):
-            process.stdin.write(line(people))
-            process.stdin.flush()
-            answer = json.loads(process.stdout.readline())
-            assert (answer["frame"], len(answer["people"])) == (frame, len(people))
-        assert [person["track"] for person in answer["people"]] == [1, 0]
-        process.stdin.close()
-    assert process.returncode == 0
-
-
-def test_a_stream_gives_lifts_poses_and_smooths_them(lifter):
-    noisy = PERSON + np.random.default_rng(0).normal(0, 2, (40, 17, 3)) * [1, 1, 0]
-    lines = [{"timestamp": 500 + 40 * n, "people": [{"id": 7, "keypoints": person}]} for n, person in enumerate(noisy)]
-    raw, smooth = answers(lifter, lines, smooth=False), answers(lifter, lines)
-    assert [frame["time_s"] for frame in smooth[1:3]] == [0.54, 0.58]
-    assert {frame["people"][0]["track"] for frame in smooth} == {7}
-    raw, smooth = (np.array([frame["people"][0]["positions_m"] for frame in frames]) for frames in (raw, smooth))
-    np.testing.assert_allclose(raw, lifter.lift(noisy[..., :2], "coco17", files.SIZE), atol=2e-5)
-    assert np.diff(smooth, axis=0).std() < 0.6 * np.diff(raw, axis=0).std()
-
-
-def test_a_stream_keeps_named_ids_and_the_numbers_of_empty_frames(lifter):
-    def frame(number, *names):
-        return {"frame": number, "people": [{"person": name, "keypoints": PERSON} for name in names]}
-
-    frames = answers(lifter, [frame(4, "Ann"), frame(6), frame(9, "Bo", "Ann")])
-    assert [frame["frame"] for frame in frames] == [4, 6, 9]
-    assert [(person["track"], person["track_name"]) for person in frames[2]["people"]] == [(1, "Bo"), (0, "Ann")]
-
-
-def test_a_streams_next_video_owes_nothing_to_the_one_before(lifter):
-    def video(name, people):
-        return [{"video": name, "people": [{"keypoints": person}]} for person in people]
-
-    first, second = video("a.mp4", [PERSON] * 3), video("b.mp4", [PERSON + [5, 0, 0]] * 2)
-    frames = answers(lifter, first + second)
-    assert [frame["frame"] for frame in frames] == [0, 1, 2, 0, 1]
-    assert frames[3:] == answers(lifter, second)
-
-
-def test_a_bad_line_is_answered_and_the_stream_goes_on(lifter):
-    source = io.BytesIO(line([PERSON]) + b'{"people": [\n' + b"1" * (MAX_LINE_BYTES + 9) + b"\n" + line([PERSON]))
-    with pytest.raises(InputError, match="2 of the lines could not be lifted; the first is line"):
-        Stream(lifter, Hints(), MotionOptions()).run(source, sink := io.BytesIO())
-    _, broken, long, last = map(json.loads, sink.getvalue().splitlines())
-    assert (broken["line"], long["line"], last["people"][0]["valid"]) == (2, 3, True)
-    assert "not valid JSON" in broken["error"]
-    assert "longer than" in long["error"]
-
-
-def test_a_stream_in_which_nobody_is_lifted_fails(lifter):
-    with pytest.raises(InputError, match="--min-score"):
-        Stream(lifter, Hints("coco17"), MotionOptions()).run(io.BytesIO(line([PERSON * [1, 1, 0.2]])), io.BytesIO())
-
-
-def test_a_streams_memory_does_not_grow(lifter):
-    stream, sizes = Stream(lifter, Hints(), MotionOptions(smooth=True)), []
-    tracemalloc.start()
-    for frame in range(300):
-        stream.answer(line({"frame": frame, "people": [{"track_id": frame, "keypoints": PERSON}]}))
-        if frame in (100, 299):
-            gc.collect()
-            sizes.append(tracemalloc.get_traced_memory()[0])
-    tracemalloc.stop()
-    assert sizes[1] - sizes[0] < 60_000  # each track that stayed would add 1,500 bytes

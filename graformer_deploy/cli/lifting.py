@@ -35,14 +35,15 @@ def lift(
         Option(help="Where to write: .npz, .json, .jsonl, .csv, .bvh, .trc, or - for JSON Lines on stdout."),
     ] = None,
     model: Annotated[
-        str | None, Option(help="A built-in model, checkpoint or bundle. By default ./graformer-bundle, or else body.")
+        str | None,
+        Option(help="body, body-small, body-feet, hand, a checkpoint or a bundle (./graformer-bundle, or body)."),
     ] = None,
     explain: Annotated[bool, Option("--explain", help="Print how the file is read, and stop.")] = False,
     min_score: Annotated[
         float | None, Option(help="A point with a lower score is missing. By default one below 0.3 is only a guess.")
     ] = None,
     max_misfit: Annotated[
-        float | None, Option(help="A pose that misses its points by more of the person's size is not valid (0.15).")
+        float | None, Option(help="The largest reprojection error of a valid pose, over the person's size (0.15).")
     ] = None,
     fps: Annotated[
         float | None, Option(min=1.0, help="The frame rate. By default the file's own times or rate, or else 30.")

@@ -53,7 +53,7 @@ def hints(
     size_check: Annotated[bool, Option(help="Stop where the points clearly do not suit the image size.")] = True,
     coordinates: Annotated[str | None, Option(help="pixels, or fractions, percent or permille of the image.")] = None,
     mirrored: Annotated[
-        bool | None, Option(help="Whether x was flipped after detection, which is then undone.")
+        bool | None, Option(help="Whether x was flipped after detection, as for a selfie view.")
     ] = None,
     rotate: Annotated[
         int | None, Option(metavar="DEGREES", help="Turn the picture upright, clockwise: 90, 180 or 270.")

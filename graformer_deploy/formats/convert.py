@@ -8,7 +8,7 @@ import numpy as np
 
 from graformer_deploy.errors import InputError
 from graformer_deploy.formats.arrays import check_rows
-from graformer_deploy.formats.picture import camera_of, in_pixels, turn_matrix
+from graformer_deploy.formats.picture import MIRROR, camera_of, in_pixels, turn_matrix
 from graformer_deploy.formats.point_order import BOTH_HANDS, arrangement, known_layouts
 from graformer_deploy.formats.readers import ultralytics_txt
 from graformer_deploy.formats.readers.labels import as_sides, as_text, as_tracks, earlier_alike, id_labels
@@ -24,7 +24,7 @@ Lift = Callable[[People, float | None, float], Lifts]
 """`Lifter.lift_people`."""
 
 HOLISTIC_WIDTHS = (258, 1662)  # MediaPipe's body with visibility, and then its face and hands without
-_MAX_SCORE = 2.0  # AlphaPose's and RTMPose's pass 1
+_SCORE_CEILING = 2.0  # a higher one means no more, and `Lifter` would take it for another scale
 
 
 class Detections(NamedTuple):
@@ -54,13 +54,14 @@ def convert(rows: Rows, schema: Schema, lift: Lift | None = None) -> People:
         rows, frame_index = rows[rows.somebody], frame_index[rows.somebody]
     check_rows("it", len(rows), MAX_POSES)
     camera = camera_of(rows, schema)
-    found = with_sides(detections(rows, schema, camera), rows, schema, camera, lift, frame_index)
+    detected = with_sides(detections(rows, schema, camera), rows, schema, camera, lift, frame_index)
     ids = id_labels(rows.labels) if schema.ids == "keep" else None
-    track, track_names = (None, {}) if ids is None else as_tracks(ids[found.row])
-    people = replace(found.people(camera), frames=frames, frame_index=frame_index[found.row])
-    known = {name: rows.labels[name][found.row] for name in ("positions_m", "groups") if name in rows.labels}
-    if schema.rotate and "positions_m" in known:
-        known["positions_m"] = known["positions_m"] @ turn_matrix(schema.rotate).T
+    track, track_names = (None, {}) if ids is None else as_tracks(ids[detected.row])
+    people = replace(detected.people(camera), frames=frames, frame_index=frame_index[detected.row])
+    known = {name: rows.labels[name][detected.row] for name in ("positions_m", "groups") if name in rows.labels}
+    if "positions_m" in known:  # they are in the axes of the points as the file has them
+        known["positions_m"] = known["positions_m"] * (MIRROR if schema.mirrored else 1)
+        known["positions_m"] = known["positions_m"] @ turn_matrix(schema.rotate or 0).T
     return replace(people, track=track, track_names=track_names, **known)
 
 
@@ -129,30 +130,30 @@ def _on_unit_scale(scores: np.ndarray | None, scale: str) -> np.ndarray | None:
         return None
     if scale == "logit":
         return 1 / (1 + np.exp(-scores))
-    return np.minimum(scores if scale == "1" else scores / np.float32(scale), _MAX_SCORE)
+    return np.minimum(scores if scale == "1" else scores / np.float32(scale), _SCORE_CEILING)
 
 
 def with_sides(
-    found: Detections, rows: Rows, schema: Schema, camera: Camera | None, lift: Lift | None, frame: np.ndarray
+    detected: Detections, rows: Rows, schema: Schema, camera: Camera | None, lift: Lift | None, frame: np.ndarray
 ) -> Detections:
     """A row for each hand, with the side that it appears to be. Where the file tells that, `--side` picks one."""
     if not schema.skeleton.is_hand:
-        return found
+        return detected
     labels = as_sides(rows.labels["side"]) if "side" in rows.labels else None
     asked = schema.side if schema.side in ("left", "right") else None
-    if found.layout == BOTH_HANDS:
-        found = each_hand(found)
-        is_there = present_points(found.xy, None).any(axis=1)
+    if detected.layout == BOTH_HANDS:
+        detected = each_hand(detected)
+        is_there = present_points(detected.xy, None).any(axis=1)
         if "positions_m" in rows.labels:  # the 3D joints are one hand's
-            is_there = found.side == (asked if labels is None else labels[found.row])
-        return found.take(is_there & ((found.side == asked) if asked else True))
+            is_there = detected.side == (asked if labels is None else labels[detected.row])
+        return detected.take(is_there & ((detected.side == asked) if asked else True))
     if schema.side and not asked:
-        return found._replace(side=_listed_sides(schema.side, rows, frame))
+        return detected._replace(side=_listed_sides(schema.side, rows, frame))
     is_labelled = labels is not None and (labels != "").any()
     side = np.where(labels == "", asked or "", labels) if labels is not None else np.full(len(rows), asked or "")
-    if schema.side_labels == "z" and lift is not None and found.depth is not None:
-        side = np.where(evidence_of_left(found, camera, lift, schema.min_score) > 0, "left", "right")
-    elif present_points(found.xy[side == ""], None).any():
+    if schema.side_labels == "z" and lift is not None and detected.depth is not None:
+        side = np.where(evidence_of_left(detected, camera, lift, schema.min_score) > 0, "left", "right")
+    elif present_points(detected.xy[side == ""], None).any():
         several = "; for several in a frame, list them in order, as --side left,right" * bool(
             earlier_alike(frame).any()
         )
@@ -160,15 +161,15 @@ def with_sides(
             f"it does not say which hands are left and which right; add --side left or --side right{several}"
         )
     side = np.where((side == "left") != (schema.side_labels == "swapped"), "left", "right")
-    found = found._replace(side=side)
-    return found.take(side == asked) if asked and (is_labelled or schema.side_labels == "z") else found
+    detected = detected._replace(side=side)
+    return detected.take(side == asked) if asked and (is_labelled or schema.side_labels == "z") else detected
 
 
-def each_hand(found: Detections) -> Detections:
+def each_hand(detected: Detections) -> Detections:
     """Two rows for each whole body."""
-    xy, scores, depth = (None if part is None else part.reshape(-1, 21, *part.shape[2:]) for part in found[:3])
-    side = np.tile(["left", "right"], len(found.row))
-    return Detections(xy, scores, depth, found.row.repeat(2), "hand21", side)  # type: ignore[arg-type]
+    xy, scores, depth = (None if part is None else part.reshape(-1, 21, *part.shape[2:]) for part in detected[:3])
+    side = np.tile(["left", "right"], len(detected.row))
+    return Detections(xy, scores, depth, detected.row.repeat(2), "hand21", side)  # type: ignore[arg-type]
 
 
 def _listed_sides(listed: str, rows: Rows, frame: np.ndarray) -> np.ndarray:
@@ -184,11 +185,11 @@ def _listed_sides(listed: str, rows: Rows, frame: np.ndarray) -> np.ndarray:
     return np.array([sides[key] for key in keys], str)
 
 
-def evidence_of_left(found: Detections, camera: Camera | None, lift: Lift, min_score: float | None) -> np.ndarray:
+def evidence_of_left(detected: Detections, camera: Camera | None, lift: Lift, min_score: float | None) -> np.ndarray:
     """For each hand, how much better the detector's depths suit a left one. NaN if it cannot be lifted."""
-    assert found.depth is not None
-    both = (found._replace(side=np.full(len(found.row), side)).people(camera) for side in ("left", "right"))
-    left, right = (depth_agreement(lift(people, min_score, np.inf), found.depth) for people in both)
+    assert detected.depth is not None
+    both = (detected._replace(side=np.full(len(detected.row), side)).people(camera) for side in ("left", "right"))
+    left, right = (depth_agreement(lift(people, min_score, np.inf), detected.depth) for people in both)
     return left - right
 
 

@@ -12,6 +12,7 @@ from graformer_deploy.formats.schema import FLAG, Schema
 from graformer_deploy.pose.camera import Camera
 from graformer_deploy.pose.frontend import present_points
 
+MIRROR = np.array([-1, 1, 1], np.float32)
 _MAX_OFF_CENTRE = 0.15  # of the image's width or height
 _UNKNOWN_SIZE = (4096, 4096)  # any will do to flip points about, since with no camera only their shape counts
 

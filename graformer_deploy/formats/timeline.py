@@ -9,33 +9,28 @@ import numpy as np
 
 from graformer_deploy.errors import InputError
 from graformer_deploy.formats.readers.labels import (
-    MOMENT_ROLES,
-    TICKS_PER_SECOND,
     Labels,
     as_numbers,
     as_text,
     as_whole_numbers,
-    clock_seconds,
     determines,
     earlier_alike,
-    epoch_unit,
     factorise,
     group_rows,
     is_numeral,
     objects,
     restarts,
-    ticks_of,
 )
 from graformer_deploy.formats.readers.rows import Rows
-from graformer_deploy.formats.recurrence import frames_until_repeat
-from graformer_deploy.formats.schema import Schema
+from graformer_deploy.formats.readers.times import MOMENT_ROLES, TICKS_PER_SECOND, clock_seconds, epoch_unit, ticks_of
+from graformer_deploy.formats.recurrence import frames_until_repeat, moves_steadily, pile_up
+from graformer_deploy.formats.schema import FLAG, Schema
 from graformer_deploy.pose.frames import Frames
 
 _VIDEO_FILE = re.compile(r".*\.(mp4|avi|mov|mkv|webm|m4v|mpe?g|wmv)", re.IGNORECASE)
 _PICTURE_FILE = re.compile(r".*\.(jpe?g|png|bmp|webp|tiff?|json|txt|npy)", re.IGNORECASE)
 _NUMBERED = re.compile(r"(?P<before>.*?)(?P<number>\d+)\D*", re.DOTALL)
 _UNIX_TIME = re.compile(r"(?<![\d.])[1-3]\d{9,18}(\.\d+)?(?=\D*$)")
-_MAX_UNDER_ONE_NAME = 10  # people, where the name is no picture's; more rows are a video's frames
 _MAX_GAP = 10_000  # past this, the numbers in files' names are not frames of one video
 
 
@@ -45,6 +40,11 @@ class _Named(NamedTuple):
     number: np.ndarray
     video: np.ndarray | None = None
     time_s: np.ndarray | None = None
+
+
+def moments_of(labels: Labels) -> np.ndarray | None:
+    """The rows' frame numbers, or else their names or times."""
+    return next((labels[role] for role in MOMENT_ROLES if role in labels), None)
 
 
 def has_own_moments(labels: Labels) -> bool:
@@ -61,7 +61,7 @@ def with_levels(rows: Rows, roles: tuple[str, ...]) -> Rows:
     for (branch, keyed, _), role in zip(rows.levels, roles, strict=True):
         if role == "people" and keyed:
             labels.setdefault("track", branch)
-        elif role == "frames" and (is_dated or (set(labels) & set(MOMENT_ROLES) and (branch == branch[0]).all())):
+        elif role == "frames" and (is_dated or (moments_of(labels) is not None and (branch == branch[0]).all())):
             labels.setdefault("name" if keyed else "order", branch)
         elif role == "frames":
             videos = [as_text(labels["name"])] if "name" in labels else videos  # one name or time for all the frames
@@ -72,8 +72,7 @@ def with_levels(rows: Rows, roles: tuple[str, ...]) -> Rows:
     if roles and "frames" not in roles:
         labels["order"] = np.zeros(len(rows), np.int64)
     rows = replace(rows, labels=labels, levels=())
-    moments = next((labels[role] for role in MOMENT_ROLES if role in labels), None)
-    if rows.somebody is None or moments is None:
+    if rows.somebody is None or (moments := moments_of(labels)) is None:
         return rows
     return rows[rows.somebody | np.not_equal(moments, None)]  # type: ignore[call-overload]  # as a video with no frames
 
@@ -86,7 +85,7 @@ def timeline(labels: Labels, xy: np.ndarray, schema: Schema) -> tuple[Frames, np
     time_s = None if ticks is None or rate is None else ticks / rate
     video = as_text(labels["video"]) if "video" in labels else None
     moments = ticks if number is None else number
-    if names is not None and _are_videos(names, moments):
+    if names is not None and _are_videos(names, moments, xy):
         video, names = names if video is None else video, None
     if names is not None:
         named = read_names(names)
@@ -97,7 +96,7 @@ def timeline(labels: Labels, xy: np.ndarray, schema: Schema) -> tuple[Frames, np
     elif video is None and "track" not in labels and moments is not None:
         video = restarts(moments)
     video_code, video_names = (np.zeros(len(xy), np.int64), []) if video is None else factorise(video)
-    if number is None or schema.sources.get("frames_by") == "flag":
+    if number is None or schema.sources.get("frames_by") == FLAG:
         first_rows, moment = group_rows(video_code, _moments(labels, ticks, xy, schema.frames_by))
         number = earlier_alike(video_code[first_rows])[moment]
     first_rows, frame_index = group_rows(video_code, number)
@@ -145,8 +144,9 @@ def _moments(labels: Labels, ticks: np.ndarray | None, xy: np.ndarray, frames_by
     """A number that the rows of one frame share, and that rises from frame to frame."""
     if frames_by == "time" and ticks is not None and np.isfinite(ticks).all():
         steps = np.diff(ticks)
-        only_jumped_back = np.sum(steps < 0) < 0.1 * len(ticks) and len(np.unique(ticks)) > np.count_nonzero(steps)
-        return np.append(0, np.cumsum(steps != 0)) if only_jumped_back else ticks
+        mostly_rises, never_repeats = np.sum(steps < 0) < 0.1 * len(ticks), len(np.unique(ticks)) > np.sum(steps != 0)
+        # A clock that was only set back leaves the rows in their order.
+        return np.append(0, np.cumsum(steps != 0)) if mostly_rises and never_repeats else ticks
     if frames_by == "repeat":
         return frames_until_repeat(labels, ticks, xy)
     return labels.get("order", np.arange(len(xy)))
@@ -167,13 +167,15 @@ def _timed(frames: Frames, time_s: np.ndarray | None, asked_fps: float | None, o
     return replace(frames, fps=own_fps)
 
 
-def _are_videos(names: np.ndarray, moments: np.ndarray | None) -> bool:
+def _are_videos(names: np.ndarray, moments: np.ndarray | None, xy: np.ndarray) -> bool:
     """A file name is a video's if it ends like one, or if it lasts for several frames."""
     if _VIDEO_FILE.fullmatch(names[0]):
         return True
     if moments is not None:
         return not determines(names, np.nan_to_num(moments))
-    return not _PICTURE_FILE.fullmatch(names[0]) and len(names) > _MAX_UNDER_ONE_NAME * len(factorise(names)[1])
+    codes = factorise(names)[0]
+    fullest = xy[codes == np.bincount(codes).argmax()]
+    return not _PICTURE_FILE.fullmatch(names[0]) and (moves_steadily(fullest) or pile_up(fullest))
 
 
 def read_names(names: np.ndarray) -> _Named:

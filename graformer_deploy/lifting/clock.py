@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from graformer_deploy.errors import InputError
-from graformer_deploy.formats.readers.labels import TICKS_PER_SECOND, Labels, clock_turn_s, epoch_unit, ticks_of
+from graformer_deploy.formats.readers.labels import Labels
+from graformer_deploy.formats.readers.times import TICKS_PER_SECOND, clock_turn_s, epoch_unit, ticks_of
 from graformer_deploy.formats.timeline import frame_rate, numbers_and_names, read_names
 
 _DEFAULT_FPS = 30.0

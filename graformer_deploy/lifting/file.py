@@ -1,6 +1,7 @@
 """Lifting all the people in a file."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,10 +11,11 @@ from graformer_deploy.errors import naming
 from graformer_deploy.formats.convert import cut
 from graformer_deploy.formats.hints import Hints
 from graformer_deploy.formats.lifted import Lifted
+from graformer_deploy.formats.picture import MIRROR, in_pixels
 from graformer_deploy.formats.point_order import named_places
 from graformer_deploy.formats.pose_files import Reading, read_points, telling_unread, unread_note
-from graformer_deploy.formats.readers.labels import TIME_ROLES
-from graformer_deploy.formats.schema import GUESS, Schema
+from graformer_deploy.formats.readers.times import TIME_ROLES
+from graformer_deploy.formats.schema import FLAG, GUESS, Schema
 from graformer_deploy.lifter import Lifter
 from graformer_deploy.lifting.checks import advice_on_scores, check_lifted
 from graformer_deploy.motion.options import MotionOptions
@@ -56,11 +58,21 @@ def lift_file(
         check_lifted(people, lifts, lifter.frontend, schema)
     roots = None if people.camera is None else lifts.roots
     lifted = Lifted(people, track, schema.skeleton, lifts.poses, roots, lifts.seen).refined(options or MotionOptions())
+    if schema.mirrored and lifted.up is None:
+        lifted = _mirror_image(lifted)
     too_few = np.isnan(lifts.misfit)
     if too_few.mean() > 0.25 and (advice := advice_on_scores(people, lifter.frontend, schema, 0.9)):
         remarks.append(f"Many people have too few joints: {advice}.")
     lost = ~lifted.valid  # smoothing bridges short gaps
     return LiftedFile(lifted, schema, unread, remarks, int((lost & too_few).sum()), int((lost & ~too_few).sum()))
+
+
+def _mirror_image(lifted: Lifted) -> Lifted:
+    """The real people were lifted. In the camera's axes, their poses are to lie over the points that the file has."""
+    people, roots = lifted.people, None if lifted.root_m is None else lifted.root_m * MIRROR
+    assert people.keypoints_px is not None
+    people = replace(people, keypoints_px=in_pixels(people.keypoints_px, people.camera, Schema(mirrored=True)))
+    return replace(lifted, people=people, positions_m=lifted.positions_m * MIRROR, root_m=roots)
 
 
 def notes(reading: Reading) -> Iterator[str]:
@@ -75,7 +87,7 @@ def notes(reading: Reading) -> Iterator[str]:
     if schema.sources.get("side_labels") == GUESS and schema.side_labels == "swapped":
         yield "Its hands appear as the opposite of their labels; `side` is as they appear."
     if schema.sources.get("mirrored") == GUESS:
-        yield "Its z shows that x was mirrored after detection, which is undone; --no-mirrored leaves it."
+        yield "Its z shows that x was mirrored after detection, and the poses allow for that; or add --no-mirrored."
     is_supplied = schema.layout == "hand21" and "side" not in rows.labels and schema.side in ("left", "right")
     if is_supplied and len(np.unique(frame_index)) < len(people):
         yield "Some frames have several hands, all taken for the same side; --side left,right gives each its own."
@@ -87,3 +99,7 @@ def notes(reading: Reading) -> Iterator[str]:
         yield unread_note(reading.unread)
     if people.camera is None:
         yield "With no --image-size, each pose is as seen from a camera that points straight at that person."
+    elif schema.size_check and schema.sources.get("image_size") == FLAG and schema.coordinates == "pixels":
+        size, reach = people.camera.image_size, np.fmax.reduce(people.keypoints_px[:1000], axis=1)  # type: ignore[index]
+        if (reach > size).any(axis=1).mean() > 0.25 and not (reach > size[::-1]).any():
+            yield "Many points are beyond the image, and none would be if its width and height were exchanged."

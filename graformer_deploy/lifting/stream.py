@@ -11,6 +11,7 @@ import orjson
 from graformer_deploy.errors import InputError
 from graformer_deploy.formats.convert import Detections, cut, detections, with_sides
 from graformer_deploy.formats.hints import Hints
+from graformer_deploy.formats.picture import MIRROR
 from graformer_deploy.formats.readers.labels import as_text, as_tracks, folded, id_labels
 from graformer_deploy.formats.readers.trees import NobodyError, read_tree
 from graformer_deploy.formats.readers.trees.facts import outermost_labels
@@ -39,7 +40,7 @@ class Stream:
         hints: What the user says about the lines.
         options: Only `smooth` and `height_m` apply; the rest need a whole clip.
         max_misfit: As in `Lifter.lift`.
-        announce: Is told each schema when it first serves.
+        announce: Is told each schema when it is first used.
     """
 
     def __init__(
@@ -99,10 +100,10 @@ class Stream:
             self._announce(schema)
             self._schema = schema
         rows, lift = cut(rows, schema), self._lifter.lift_people
-        found = with_sides(detections(rows, schema, camera), rows, schema, camera, lift, np.zeros(len(rows), int))
+        detected = with_sides(detections(rows, schema, camera), rows, schema, camera, lift, np.zeros(len(rows), int))
         ids = id_labels(rows.labels) if schema.ids != "ignore" else None
         frame = self._next_frame(rows.labels)
-        return _printed(frame, self._people(found, camera, None if ids is None else ids[found.row]))
+        return _printed(frame, self._people(detected, camera, None if ids is None else ids[detected.row]))
 
     def _start_video(self, name: str | None) -> None:
         self._video, self._clock = name, Clock(self._hints.fps)
@@ -119,16 +120,20 @@ class Stream:
         frame = self._clock.advance(labels, (self._schema or self._hints).time_unit)
         return frame if video is None else {"video": video} | frame
 
-    def _people(self, found: Detections, camera: Camera | None, ids: np.ndarray | None) -> list[dict[str, Any]]:
+    def _people(self, detected: Detections, camera: Camera | None, ids: np.ndarray | None) -> list[dict[str, Any]]:
         """As the JSON writer has them."""
-        if self._pipeline is None or self._pipeline_takes != (found.layout, camera):
+        if self._pipeline is None or self._pipeline_takes != (detected.layout, camera):
             limits: dict[str, Any] = {"min_score": self._hints.min_score, "max_misfit": self._max_misfit}
             smooth, height_m = self._options.smooth, self._options.height_m if self._options.smooth else None
-            self._pipeline = Pipeline(self._lifter, str(found.layout), camera, smooth, height_m, **limits)
-        self._pipeline_takes = found.layout, camera
-        points = found.xy if found.scores is None else np.concatenate([found.xy, found.scores[..., None]], axis=2)
+            self._pipeline = Pipeline(self._lifter, str(detected.layout), camera, smooth, height_m, **limits)
+        self._pipeline_takes = detected.layout, camera
+        points = (
+            detected.xy
+            if detected.scores is None
+            else np.concatenate([detected.xy, detected.scores[..., None]], axis=2)
+        )
         given, names = (None, []) if ids is None else self._tracks_for(ids)
-        tracked = self._pipeline.update(points, self._clock.elapsed_s, given, found.side)
+        tracked = self._pipeline.update(points, self._clock.elapsed_s, given, detected.side)
         tracks = tracked.tracks.tolist()
         for row, track in enumerate(tracks):
             if track >= self._next_track and (given is None or given[row] != track):
@@ -136,7 +141,9 @@ class Stream:
         self._next_track = max([self._next_track - 1, *tracks]) + 1
 
         columns = {"track": tracks, "track_name": names if any(names) else None}
-        columns |= {"side": None if found.side is None else found.side.tolist(), "valid": tracked.valid.tolist()}
+        columns |= {"side": None if detected.side is None else detected.side.tolist(), "valid": tracked.valid.tolist()}
+        if self._schema is not None and self._schema.mirrored:  # to lie over the line's own points
+            tracked = tracked._replace(poses=tracked.poses * MIRROR, roots=tracked.roots * MIRROR)
         if camera is not None and camera.focal_px is not None:
             columns["root_m"] = tracked.roots.round(METRE_DECIMALS)
         columns |= {"positions_m": tracked.poses.round(METRE_DECIMALS), "seen": tracked.seen}

@@ -8,12 +8,12 @@ from graformer_deploy.errors import InputError
 from graformer_deploy.formats.convert import depth_agreement
 from graformer_deploy.formats.infer.trials import FACE, HIPS, SHOULDERS, Trials
 from graformer_deploy.formats.point_order import known_layouts
-from graformer_deploy.formats.recurrence import usual
+from graformer_deploy.formats.recurrence import known_median
 from graformer_deploy.formats.schema import DEFAULT, FILE, GUESS, Schema
 from graformer_deploy.pose.layouts import layout_matrix
 
 _NEARLY_ALL = 0.9
-_MIN_POSES = 5  # for their z to show a mirror
+_FEW_POSES, _MANY_POSES = 5, 64  # whose z must show a mirror strongly, or only steadily
 
 
 def settle_axes(trials: Trials, schema: Schema) -> Schema:
@@ -32,21 +32,23 @@ def settle_axes(trials: Trials, schema: Schema) -> Schema:
         return schema.settled(GUESS, axes="xy", mirrored=True)
     raise InputError(
         "its z suits people who are the mirror image of its points; add --mirrored if x was flipped after detection, "
-        "or --no-mirrored if z grows towards the camera"
+        "or --no-mirrored if z grows towards the camera. If that value is no z, say what it is with --values"
     )
 
 
 def _z_shows_a_mirror(trials: Trials, schema: Schema) -> bool:
     """Mirrored points lift to a person who is turned inside out, so that our depths run against the detector's."""
-    found = trials.detections(schema)
-    if trials.lift is None or found.depth is None or len(found.row) < _MIN_POSES:
+    detected = trials.detections(schema)
+    if trials.lift is None or detected.depth is None or len(detected.row) < _FEW_POSES:
         return False
-    matrix = layout_matrix(known_layouts(schema.skeleton)[str(found.layout)], schema.skeleton)
+    matrix = layout_matrix(known_layouts(schema.skeleton)[str(detected.layout)], schema.skeleton)
     if matrix is None:
         return False
-    depth = np.nan_to_num(found.depth) @ matrix.T
+    depth = np.nan_to_num(detected.depth) @ matrix.T
     as_given, flipped = (depth_agreement(trials.lifts(replace(schema, mirrored=flip)), depth) for flip in (False, True))
-    return usual(as_given) < 0 and 0.8 < usual(flipped - as_given) < np.inf
+    gain = known_median(flipped - as_given)  # in correlation
+    is_strong, is_steady = known_median(as_given) < 0 and gain > 0.8, len(depth) > _MANY_POSES and gain > 0.3
+    return gain < np.inf and (is_strong or is_steady)
 
 
 def _refuse_fallen(trials: Trials, schema: Schema, may_lie: bool, seems_mirrored: bool) -> None:

@@ -17,13 +17,14 @@ from graformer_deploy.formats.point_order import (
     refuse_unknown_names,
 )
 from graformer_deploy.formats.readers.rows import Rows
-from graformer_deploy.formats.recurrence import usual
+from graformer_deploy.formats.recurrence import known_median
 from graformer_deploy.formats.schema import FILE, FLAG, GUESS, Schema
 from graformer_deploy.pose.geometry import MAX_MISFIT
 from graformer_deploy.pose.layouts import FILE_LAYOUTS, LAYOUTS
 from graformer_deploy.pose.skeleton import BODY16
 
 _OFTEN_SAVED_IN_PART = ("coco17", "coco18", "body25", "mediapipe33")
+_UP_TO_THE_HIPS = 25  # of MediaPipe's points
 _FAIR_FIT, _POOR_FIT = MAX_MISFIT / 2, MAX_MISFIT * 2 / 3
 _CLEAR_RATIO, _CLEAR_MARGIN = 1.4, 0.01  # how much worse a layout must fit than the best to be ruled out
 
@@ -73,14 +74,13 @@ def _candidates(sample: Rows, schema: Schema) -> tuple[list[str], list[str]]:
     count = max(numbers) + 1
     if count in HOLISTIC_RESTS:
         return ["mediapipe33"], []
-    # 20 points are as likely a Kinect's.
-    whole = [name for name in known if len(known[name]) == count and (name != "body20" or name == schema.skeleton.name)]
+    whole = [name for name in known if len(known[name]) == count and name != "body20"]  # a Kinect has 20 too
     if are_words(sample.point_names) or schema.skeleton.is_hand:
         return whole, []
     parts = [name for name in ("mpi15",) * bool(sample.point_names) + _OFTEN_SAVED_IN_PART if len(known[name]) > count]
     # Numbered points that were never found, or never saved, leave gaps.
-    is_partial = sample.point_names and (len(numbers) < count or set(whole) <= set(FILE_LAYOUTS))
-    return (whole + parts, []) if is_partial else (whole, parts)
+    has_gaps, may_end_early = len(numbers) < count, count != 20 and set(whole) <= set(FILE_LAYOUTS)
+    return (whole + parts, []) if sample.point_names and (has_gaps or may_end_early) else (whole, parts)
 
 
 def _best_layout(trials: Trials, schema: Schema, whole: list[str], parts: list[str]) -> str:
@@ -94,7 +94,9 @@ def _best_layout(trials: Trials, schema: Schema, whole: list[str], parts: list[s
         remaining = whole
     else:
         misfits = _misfits(trials, schema, whole)
-        if (misfits or not whole) and min(misfits.values(), default=np.inf) > _FAIR_FIT and not schema.usual_layouts:
+        # Without its hips, a part of a layout fits almost any points.
+        may_be_a_part = not schema.usual_layouts and (misfits or (not whole and count >= _UP_TO_THE_HIPS))
+        if may_be_a_part and min(misfits.values(), default=np.inf) > _FAIR_FIT:
             misfits |= {name: misfit for name, misfit in _misfits(trials, schema, parts).items() if misfit < _POOR_FIT}
         rivals = _rivals(misfits)
         if not rivals or misfits[rivals[0]] > MAX_MISFIT:  # lifting will say why next to nobody is valid
@@ -102,20 +104,22 @@ def _best_layout(trials: Trials, schema: Schema, whole: list[str], parts: list[s
         else:
             limit = _POOR_FIT if rivals[0] in parts else np.inf
             remaining = [layout for layout in rivals if layout in expected and misfits[layout] < limit] or rivals
+    if not remaining and count == 20:
+        raise InputError("20 points do not tell the joint order; name them like left_hip, or add --layout body20")
     if not remaining:
-        sizes = ", ".join(f"{name} ({len(points)})" for name, points in known_layouts(skeleton).items())
-        raise InputError(f"no layout has its {count} points; name them like left_shoulder, or use one of: {sizes}")
+        first_of = f", or for the first points of one add --layout {' or '.join(parts)}" if parts else ""
+        raise InputError(f"no layout has its {count} points; name them like left_hip{first_of}")
     if len(remaining) > 1:
         raise InputError(f"{count} points do not tell the joint order; add --layout {' or '.join(remaining)}")
     return remaining[0]
 
 
 def _misfits(trials: Trials, schema: Schema, layouts: list[str]) -> dict[str, float]:
-    """The median misfit in each of these layouts that the model can use. Infinite if nobody has enough joints."""
+    """The median reprojection error in each layout that the model can use. Infinite if nobody has enough joints."""
     misfits = {}
     for layout in layouts:
         with suppress(InputError):
-            misfits[layout] = usual(trials.lifts(replace(schema, layout=layout)).misfit)
+            misfits[layout] = known_median(trials.lifts(replace(schema, layout=layout)).misfit)
     return misfits
 
 

@@ -85,8 +85,8 @@ def _are_scored_pixels(run: np.ndarray) -> bool:
 def _along_the_diagonal(values: np.ndarray) -> bool:
     """Whether each point's values (N, K, C) are close and rise together, as when all are really x, or all y."""
     x, y = values[:50, :, 0], values[:50, :, 1]
-    found = (x > 0) & (y > 0) & (x != y)  # which leaves out sentinels
-    people = [person[own] for person, own in zip(values, found, strict=False) if own.sum() > 5]
+    present = (x > 0) & (y > 0) & (x != y)  # which leaves out sentinels
+    people = [person[own] for person, own in zip(values, present, strict=False) if own.sum() > 5]
     if not people:
         return False
     gaps = [np.median(np.ptp(person, axis=1)) / np.ptp(person[:, :2]) for person in people]

@@ -19,10 +19,18 @@ class Trials(NamedTuple):
     sample: Rows
     lift: Lift | None
 
+    def is_home_made(self, schema: Schema) -> bool:
+        """Whether it is neither a detector's own format nor an npz that states its layout."""
+        return schema.usual_layouts is None and self.sample.layout is None
+
     def detections(self, schema: Schema) -> Detections:
         """Hands are taken for right ones, unless they are a whole body's."""
-        found = detections(self.sample, schema, camera_of(self.sample, schema))
-        return each_hand(found) if found.layout == BOTH_HANDS else found._replace(side=np.full(len(found.row), "right"))
+        detected = detections(self.sample, schema, camera_of(self.sample, schema))
+        return (
+            each_hand(detected)
+            if detected.layout == BOTH_HANDS
+            else detected._replace(side=np.full(len(detected.row), "right"))
+        )
 
     def lifts(self, schema: Schema) -> Lifts:
         assert self.lift is not None
@@ -30,9 +38,9 @@ class Trials(NamedTuple):
 
     def seen(self, schema: Schema, names: tuple[str, ...]) -> np.ndarray:
         """These points as x + iy, (N, those that the layout has). NaN where one was not seen."""
-        found = self.detections(schema)
-        order = known_layouts(schema.skeleton)[str(found.layout)]
-        points = np.where(present_points(found.xy, found.scores, schema.min_score), found.xy @ [1, 1j], np.nan)
+        detected = self.detections(schema)
+        order = known_layouts(schema.skeleton)[str(detected.layout)]
+        points = np.where(present_points(detected.xy, detected.scores, schema.min_score), detected.xy @ [1, 1j], np.nan)
         return points[:, [order.index(name) for name in names if name in order]]
 
     def middle(self, schema: Schema, names: tuple[str, ...]) -> np.ndarray:

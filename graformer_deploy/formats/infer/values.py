@@ -5,11 +5,11 @@ import numpy as np
 from graformer_deploy.errors import InputError
 from graformer_deploy.formats.convert import split
 from graformer_deploy.formats.readers.rows import Rows
-from graformer_deploy.formats.recurrence import centres_and_sizes, usual
+from graformer_deploy.formats.recurrence import centres_and_sizes, known_median
 from graformer_deploy.formats.schema import DEFAULT, FILE, GUESS, Schema
 
 MAX_SCORE = 5.0  # on the scale of 1, which AlphaPose's and RTMPose's pass
-_SCALES = (10, 100, 255)
+_SCALES = (10, 100, 255, 1000)
 
 
 def settle_values(sample: Rows, schema: Schema) -> Schema:
@@ -65,13 +65,13 @@ def _kind_of(column: np.ndarray, xy: np.ndarray) -> str:
     peaks = np.fmax.reduce(column, axis=1)
     # MediaPipe measures z from a hand's wrist, and from the middle of a body's hips.
     origin = column[:, 0] if column.shape[1] == 21 else column[:, 23:25].sum(axis=1) / 2
-    has_origin = column.shape[1] >= 21 and usual(np.abs(origin)) < (0.02 if low < 0 else 1e-4) * (top - low)
+    has_origin = column.shape[1] >= 21 and known_median(np.abs(origin)) < (0.02 if low < 0 else 1e-4) * (top - low)
     if has_origin and (low < 0 or column.shape[1] == 21):
         return "z"
     if low < 0:
-        size = usual(centres_and_sizes(xy)[1])
+        size = known_median(centres_and_sizes(xy)[1])
         in_other_units = size < 5 or top - low < 0.1 * size
-        return "logit or z" if 2 < usual(peaks) < 30 and in_other_units else "z"
+        return "logit or z" if 2 < known_median(peaks) < 30 and in_other_units else "z"
     if top <= MAX_SCORE:
         return "weak score" if top < 0.5 else "score" if top <= 1.5 else "high score"
     if (scale := _scale_for(top)) is None:

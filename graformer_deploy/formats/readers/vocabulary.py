@@ -16,11 +16,11 @@ _ROLES = {
     "name": "imagename imgname framename filename imagepath imgpath imagefile imageurl filepath image img file path",
     "video": "video videoname videoid vidid videofile videopath clip clipname clipid framedir sequenceid "
     "trial camera cameraid",
-    "time_s": "timesec timesecs timeseconds timestampsec timestampseconds tsec seconds sec",
-    "time_ms": "timems timemsec timestampms timestampmsec frametimems timemillis milliseconds tms ms",
+    "time_s": "timesec timesecs timeseconds timestampsec timestampseconds tsec elapsedsec seconds sec",
+    "time_ms": "timems timemsec timestampms timestampmsec frametimems timemillis milliseconds elapsedms tms ms",
     "time_us": "timeus timestampus",
     "time_ns": "timens timestampns",
-    "time": "time timestamp times timestamps frametime datetime ts t",
+    "time": "time timestamp times timestamps frametime datetime elapsed elapsedtime ts t",
     "track": "track trackid trackids trackingid person personid personids individual subject subjectid playerid "
     "humanid objectid personindex personidx poseid handid handindex idx",
     "id": "id ids",

@@ -11,7 +11,8 @@ from typing import NamedTuple, TextIO
 import numpy as np
 
 from graformer_deploy.errors import InputError, parsing
-from graformer_deploy.formats.readers.labels import TIME_ROLES, Labels, is_numeral, objects
+from graformer_deploy.formats.readers.labels import Labels, is_numeral, objects
+from graformer_deploy.formats.readers.times import TIME_ROLES
 
 HEAD_ROWS = 40  # the header and any titles above it are among these
 _BLOCK = 4096
@@ -88,8 +89,11 @@ class Table:
 
     def _without_thousands(self, labels: list[str]) -> list[str]:
         """`1,023` as 1023, if every label suits that and the table's decimal mark is the other one."""
-        commas = sum(is_numeral(cell) and "," in cell for row in self.head for cell in row.cells)
-        marks, decimal = (r"[.'\s]", ",") if commas > 2 * len(self.head) else (r"[,'\s]", r"\.")
+        numerals = "".join(cell for row in self.head for cell in row.cells if is_numeral(cell))
+        has_commas, has_points = (numerals.count(mark) > 2 * len(self.head) for mark in ",.")
+        if not (has_commas or has_points or self.delimiter == ","):
+            return labels
+        marks, decimal = (r"[.'\s]", ",") if has_commas else (r"[,'\s]", r"\.")
         grouped = re.compile(rf"(\d{{0,3}}|[1-9]\d{{0,2}}({marks}\d{{3}})+)({decimal}\d+)?")
         return [re.sub(marks, "", label) for label in labels] if all(map(grouped.fullmatch, labels)) else labels
 

@@ -7,6 +7,7 @@ from graformer_deploy.formats.readers.labels import (
     Labels,
     as_numbers,
     as_text,
+    determines,
     earlier_alike,
     factorise,
     group_rows,
@@ -35,7 +36,8 @@ def read_long(table: Table, header: Header, hands: bool) -> Rows:
         return Rows("long table", values, value_names=tuple(fields), unread=unread)
     frame = as_numbers(labels["frame"]) if "frame" in labels and not {"video", "name", "track"} & set(labels) else None
     if frame is not None and (video := restarts(frame)) is not None:
-        labels["video"] = video
+        is_sorted_by_point = point is not None and determines(video, point)
+        labels |= {} if is_sorted_by_point else {"video": video}
 
     # A clock that is read anew for each point does not make each point a frame.
     telling = [role for role in labels if "frame" not in labels or not role.startswith(("time", "fps"))]

@@ -6,10 +6,11 @@ import numpy as np
 
 from graformer_deploy.errors import InputError
 from graformer_deploy.formats.arrays import check_rows
-from graformer_deploy.formats.readers.labels import MOMENT_ROLES, Labels, as_numbers, objects
+from graformer_deploy.formats.readers.labels import Labels, as_numbers, objects
 from graformer_deploy.formats.readers.rows import MAX_POSES, Level, Rows
 from graformer_deploy.formats.readers.tables.cells import Table
 from graformer_deploy.formats.readers.tables.header import Header
+from graformer_deploy.formats.readers.times import MOMENT_ROLES
 from graformer_deploy.formats.readers.vocabulary import AXES, coordinate_of, parts_for_model, side_of
 from graformer_deploy.pose.names import is_known
 

@@ -12,7 +12,7 @@ from graformer_deploy.formats.readers.trees.data_sets import as_plain_tree
 from graformer_deploy.formats.readers.trees.descent import Descent
 from graformer_deploy.formats.readers.trees.facts import as_labels
 from graformer_deploy.formats.readers.trees.parse import Lines
-from graformer_deploy.formats.readers.trees.poses import as_array, read_poses
+from graformer_deploy.formats.readers.trees.poses import as_array, pose_arrays
 
 _CONTAINERS = (dict, *LISTS)
 
@@ -29,7 +29,7 @@ def read_tree(tree: Any, hands: bool) -> Rows:
     if example is None:
         raise NobodyError(f"it holds no people: {_describe(tree)}")
     somebody = [isinstance(node, _CONTAINERS) and len(node) > 0 for node in descent.nodes]
-    values, value_names, point_names = read_poses(list(compress(descent.nodes, somebody)), example)
+    values, value_names, point_names = pose_arrays(list(compress(descent.nodes, somebody)), example)
     rows = Rows("JSON", values, value_names=value_names, point_names=point_names or descent.point_names)
     if not all(somebody):
         rows.somebody, rows.values = np.array(somebody), np.full((len(somebody), *values.shape[1:]), np.nan, np.float32)

@@ -10,8 +10,9 @@ import numpy as np
 
 from graformer_deploy.formats.arrays import check_rows
 from graformer_deploy.formats.readers import vocabulary
-from graformer_deploy.formats.readers.labels import LISTS, MOMENT_ROLES, objects
+from graformer_deploy.formats.readers.labels import LISTS, objects
 from graformer_deploy.formats.readers.rows import MAX_POSES, Level
+from graformer_deploy.formats.readers.times import MOMENT_ROLES
 from graformer_deploy.formats.readers.trees.facts import Facts, facts_in, point_names_in
 from graformer_deploy.formats.readers.trees.poses import holds_poses, is_pose, refuse_strays
 

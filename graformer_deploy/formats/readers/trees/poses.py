@@ -58,7 +58,7 @@ def refuse_strays(nodes: Any, kinds: tuple[type, ...], expected: str) -> None:
                 raise InputError(f"expected {expected}, like those beside it, and got {str(node)[:60]!r}")
 
 
-def read_poses(poses: list[Any], example: Any) -> Poses:
+def pose_arrays(poses: list[Any], example: Any) -> Poses:
     """People who all take the form of `example`."""
     if isinstance(example, dict):
         refuse_strays(poses, LISTS, "an object")
@@ -148,8 +148,10 @@ def _keyed_points(poses: list[dict]) -> Poses:
         if not pose.keys() <= seen.keys():
             seen |= {key: value for key, value in pose.items() if key not in seen and _is_point(value)}
     keys = [key for key in seen if is_about_a_person(str(key))]
-    found = [(person, key, pose[key]) for person, pose in enumerate(poses) for key in keys if pose.get(key) is not None]
-    person, names, points = zip(*found, strict=True)
+    entries = [
+        (person, key, pose[key]) for person, pose in enumerate(poses) for key in keys if pose.get(key) is not None
+    ]
+    person, names, points = zip(*entries, strict=True)
     values, value_names = _values_of(list(points), seen[keys[0]])
     values, point_names = pivot(np.array(person), len(poses), objects(names), values)
     return values, value_names, point_names
