@@ -12,17 +12,20 @@ import time
 
 import numpy as np
 import pytest
+from emulator.device import GpuArray
 from helpers import DATA, ROOT, TINY, drift_mm, gfdeploy, report
 from lift_vectors import CAMERAS
 from msgspec.structs import replace
 
-from graformer_deploy import InputError, Lifter, UnavailableError, compile
+from graformer_deploy import InputError, Lifter, Pipeline, UnavailableError, compile
 from graformer_deploy.bundle.directory import Bundle, read_bundle, write_bundle
 from graformer_deploy.model.load import load_model
 from graformer_deploy.pose.frontend import Lifts
+from graformer_deploy.runtime.lift_cpu import MachineFrontend
 
 FORMAT1 = DATA / "format1" / "bundle"
 FORMAT2 = DATA / "format2" / "bundle"
+FORMAT3 = DATA / "format3" / "bundle"
 
 # Writes one of two versions of a bundle, over and over.
 WRITER = """
@@ -217,3 +220,31 @@ def test_an_earlier_format_warns_if_its_model_needs_hidden_joints_filled_in(kind
     manifest = replace(held.manifest, normalisation=replace(held.manifest.normalisation, kind=kind))
     Lifter(Bundle(manifest, held.files), next(each for each in manifest.artifacts if each.file == "model.fp32.onnx"))
     assert ("hidden joints; upgrade it" in caplog.text) == warns
+
+
+@pytest.mark.parametrize("backend", ["fused-cpu", "onnxruntime"])
+def test_format_3_opens_whole(backend):
+    """Made once and never again, from format 1's network as a whole-image model, so that it holds a prior."""
+    bundle, lifter = read_bundle(FORMAT3), Lifter.load(FORMAT3, backend)
+    inputs, expected = bundle.probes
+    assert (bundle.manifest.format_version, lifter.precision) == (3, "int8")
+    assert isinstance(lifter.processing, MachineFrontend) and lifter.frontend.prior.shape == (2, 16, 16)
+    assert drift_mm(load_model(FORMAT3).network.run(inputs), expected) < 0.01
+    assert drift_mm(lifter.run(inputs), expected) < 3
+
+
+def test_format_3_lifts_tracks_and_smooths_as_its_release_did():
+    """The results are NumPy's, stored by release 0.3.0, for two people who lose their legs and change places."""
+    bundle, held = read_bundle(FORMAT3), np.load(FORMAT3.parent / "results.npz")
+    lifter = Lifter(bundle, next(each for each in bundle.manifest.artifacts if each.file == "model.fp32.onnx"))
+    pipeline = Pipeline(lifter, "coco17", CAMERAS["wide"], max_misfit=np.inf)
+    for frame, points in enumerate(held["points"]):
+        for name, values in pipeline.update(points, frame / 30)._asdict().items():
+            np.testing.assert_allclose(values, held[name][frame], rtol=1e-3, atol=1e-4)
+
+
+@pytest.mark.parametrize("path", [FORMAT2, FORMAT3], ids=["format2", "format3"])
+def test_a_stored_gpu_kernel_lifts_as_the_host_does(gpu, path):
+    lifter, points = Lifter.load(path, "fused"), np.load(FORMAT3.parent / "results.npz")["points"][2]
+    options = {"layout": "coco17", "camera": CAMERAS["wide"], "max_misfit": np.inf}
+    assert drift_mm(lifter.lift(GpuArray(points), **options).numpy(), lifter.lift(points, **options)) < 1
