@@ -120,7 +120,7 @@ def test_pickled_code_is_not_run(state, tmp_path):
 
 @pytest.mark.parametrize(
     ("old", "new", "cause"),
-    [('"format_version":1', '"format_version":2', "version 2"), ('"width":64', '"width":1024', "far fewer weights")],
+    [('"format_version":2', '"format_version":3', "version 3"), ('"width":64', '"width":1024', "far fewer weights")],
 )
 def test_header_claims(ours, old, new, cause):
     with safetensors.safe_open(ours, "pt") as file:

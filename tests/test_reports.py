@@ -11,6 +11,7 @@ from graformer_deploy.bundle.directory import read_bundle
 from graformer_deploy.pose.skeleton import BODY16
 from graformer_deploy.pose.synthetic.scenes import synthetic_poses
 from graformer_deploy.reports import check as checking
+from graformer_deploy.reports import scoring
 from graformer_deploy.reports.bench import Timing, _int8_notes
 
 # Runs the command as on a device that has no torch, and says whether it imported ONNX Runtime.
@@ -59,7 +60,7 @@ def test_check_gives_the_same_figures_in_pieces(tiny_bundle, monkeypatch):
     opened, people = read_bundle(tiny_bundle), synthetic_poses(BODY16, 100)
     people.keypoints_px[25:70] = np.nan  # a whole piece, and parts of two others
     whole = checking.check(opened, people, "onnxruntime")
-    monkeypatch.setattr(checking, "_PIECE_POSES", 30)
+    monkeypatch.setattr(scoring, "_PIECE_POSES", 30)
     pieces = checking.check(opened, people, "onnxruntime")
     assert (pieces.poses, pieces.unusable_poses) == (whole.poses, whole.unusable_poses) == (55, 45)
     assert pieces.results[0].mpjpe_mm == pytest.approx(whole.results[0].mpjpe_mm)
@@ -77,7 +78,7 @@ def test_check_takes_no_more_memory_for_more_poses(tiny_bundle, monkeypatch):
         finally:
             tracemalloc.stop()
 
-    monkeypatch.setattr(checking, "_PIECE_POSES", 256)
+    monkeypatch.setattr(scoring, "_PIECE_POSES", 256)
     opened, people = read_bundle(tiny_bundle), synthetic_poses(BODY16, 4096)
     few = peak_bytes(people[:512])
     assert peak_bytes(people) < 1.2 * few

@@ -8,7 +8,7 @@ import torch
 from bvh_files import bvh_text, exercises
 from graformer_train import devices, figures
 from graformer_train.data import load_training_data
-from graformer_train.feeds import MotionFeed, PairFeed
+from graformer_train.loaders import PairLoader, ViewLoader
 from graformer_train.loop import train
 from graformer_train.losses import Objective
 from graformer_train.recipes import RECIPES, make_recipe
@@ -264,15 +264,15 @@ def test_recipes(tmp_path):
 
 def test_an_epoch_shows_each_pair_once():
     rows = torch.arange(40)
-    feeds = [PairFeed(rows, rows, 5, 0, rank, 2) for rank in (0, 1)]
-    assert sorted(torch.cat([feed.batch(step)[0] for step in range(4) for feed in feeds]).tolist()) == rows.tolist()
+    loaders = [PairLoader(rows, rows, 5, 0, rank, 2) for rank in (0, 1)]
+    assert sorted(torch.cat([each.batch(step)[0] for step in range(4) for each in loaders]).tolist()) == rows.tolist()
 
 
 @pytest.mark.parametrize("skeleton", [H36M17, HAND21], ids=lambda skeleton: skeleton.name)
 def test_drawn_views_show_their_targets(skeleton):
     poses = (generate_hands if skeleton.is_hand else generate_bodies)(200, np.random.default_rng(0))
     norm = Normalisation("person", 1.0, min_joint_share=0.2)
-    inputs, targets, seen, nudged = MotionFeed(torch.tensor(poses).float(), skeleton, norm, 1, 0).sample(2000, 0)
+    inputs, targets, seen, nudged = ViewLoader(torch.tensor(poses).float(), skeleton, norm, 1, 0).sample(2000, 0)
     flat = (targets - targets.mean(dim=1, keepdim=True))[..., :2]
     assert inputs.isfinite().all()
     assert torch.cosine_similarity(inputs.flatten(1), flat.flatten(1))[seen.all(dim=1)].median() > 0.98

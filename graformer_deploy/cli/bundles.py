@@ -2,21 +2,22 @@
 
 import shlex
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
 from graformer_deploy.cli import options as o
-from graformer_deploy.cli.output import print_json, print_table, working
+from graformer_deploy.cli.describe import print_bundle, print_model
+from graformer_deploy.cli.output import print_json, print_text, working
 from graformer_deploy.model.options import ImportOptions
 from graformer_deploy.runtime.backends import TARGETS
 from graformer_deploy.system.builtin import DEFAULT_BUNDLE, model_path
 
 if TYPE_CHECKING:
-    from graformer_deploy.bundle.int8_plan import Int8Plan
-    from graformer_deploy.bundle.manifest import Artifact, Manifest
+    from graformer_deploy.formats.hints import Hints
 
 
+@o.with_hints
 def compile(
     model: o.Model = "body",
     precision: Annotated[str, Option(help="fp32, fp16 or int8.")] = "fp16",
@@ -31,22 +32,20 @@ def compile(
     max_drift_mm: Annotated[float | None, Option(help="The mean drift allowed (fp32 0.05, fp16 1, int8 3).")] = None,
     calib: Annotated[Path | None, Option(help="INT8: your 2D poses, in any file that lift reads.")] = None,
     ranges: Annotated[str, Option(help="INT8: mse, minmax, percentile or entropy.")] = "mse",
-    layout: Annotated[
-        str | None, Option(help="The points that the lift graph takes, and that --calib holds (coco17 or hand21).")
-    ] = None,
-    image_size: o.ImageSize = None,
-    focal_px: o.Focal = None,
-    camera: o.CameraFile = None,
-    axes: o.Axes = None,
-    side: o.Side = None,
     heads: o.Heads = None,
     skeleton: o.SkeletonName = None,
     units: o.Units = None,
     normalisation: o.Normalisation = None,
     pose_radius: o.PoseRadius = None,
+    verbose: Annotated[bool, Option("--verbose", help="List every file and INT8 layer, as inspect does.")] = False,
     json: o.Json = False,
+    *,
+    hints: "Hints",
 ) -> None:
-    """Build a verified bundle from a checkpoint."""
+    """Build a verified bundle from a checkpoint.
+
+    --layout names the points that the lift graph takes (coco17 or hand21 by default), and those in --calib.
+    """
     with working("loading") as progress:
         from graformer_deploy import compiler
         from graformer_deploy.bundle.directory import read_bundle
@@ -60,13 +59,13 @@ def compile(
             archs=arch or (),
             max_batch=max_batch,
             max_drift_mm=max_drift_mm,
-            layout=layout and layout.lower(),
+            layout=hints.layout,
             calib=calib,
-            calib_hints=o.hints(layout, image_size, focal_px, side, camera, axes),
+            calib_hints=hints,
             ranges=ranges,
             official=ImportOptions(heads, skeleton, units, normalisation, pose_radius),
         )
-    _show_bundle(read_bundle(out).manifest, out, json)
+    print_bundle(read_bundle(out).manifest, out, json, verbose)
 
 
 def inspect(
@@ -82,7 +81,7 @@ def inspect(
     if model_path(path).is_dir():
         from graformer_deploy.bundle.directory import read_bundle
 
-        return _show_bundle(read_bundle(path).manifest, Path(path), json)
+        return print_bundle(read_bundle(path).manifest, Path(path), json, verbose=True)
     from graformer_deploy.model.load import load_model
     from graformer_deploy.system.files import printable
 
@@ -99,8 +98,8 @@ def inspect(
     }
     if json:
         return print_json(facts)
-    _print_model(printable(path), network.config, network.skeleton, checkpoint.normalisation, checkpoint.assumed)
-    return print(f"{facts['parameters']:,} parameters. Joints: {', '.join(network.skeleton.joint_names)}")
+    print_model(printable(path), network.config, network.skeleton, checkpoint.normalisation, checkpoint.assumed)
+    return print_text(f"{facts['parameters']:,} parameters. Joints: {', '.join(network.skeleton.joint_names)}")
 
 
 def export_repository(
@@ -129,70 +128,3 @@ def export_repository(
     else:
         command = shlex.join(["tritonserver", "--model-repository", printable(out.resolve())])
         print(f"Wrote {printable(model)}. Serve it with: {command}")
-
-
-def _print_model(name: str, config: Any, skeleton: Any, normalisation: Any, assumed: list[str]) -> None:
-    graph = f"Chebyshev order {config.order}" if config.convolution == "chebyshev" else "semantic convolution"
-    ablation = "" if config.ablation == "none" else f", ablation {config.ablation}"
-    inputs = "whole-image" if normalisation.kind == "image" else "per-person"
-    print(
-        f"{name}: {skeleton.name} ({skeleton.joints} joints), {config.blocks} blocks of width {config.width}, "
-        f"{config.heads} heads, {graph}{ablation}, {inputs} normalisation, metres"
-    )
-    if assumed:
-        print(f"Assumed: {'; '.join(assumed)}")
-
-
-def _print_plans(plans: dict[str, "Int8Plan"]) -> None:
-    """Side by side, under their titles."""
-    layers_by_name = zip(*(plan.layers for plan in plans.values()), strict=True)
-    print_table(
-        ["layer", *(f"{title} (mm if alone in INT8)" for title in plans)],
-        (
-            [layers[0].name, *(f"{layer.precision} ({layer.sensitivity_mm:.2f})" for layer in layers)]
-            for layers in layers_by_name
-        ),
-    )
-    for title, plan in plans.items():
-        print(
-            f"INT8 for {title}: {len(plan.int8_layers)} of {len(plan.layers)} layers, "
-            f"{plan.int8_share:.1%} of the weight products. "
-            f"Calibrated on {plan.calibration}, judged on {plan.held_out_poses} held-out poses."
-        )
-        if plan.drift_by_kind_mm:
-            print("  Drift in mm:", ", ".join(f"{kind} {mm:.2f}" for kind, mm in plan.drift_by_kind_mm.items()))
-    for warning in dict.fromkeys(warning for plan in plans.values() for warning in plan.warnings):
-        print(f"Warning: {warning}")
-
-
-def _artifact_row(manifest: "Manifest", artifact: "Artifact") -> list[object]:
-    from graformer_deploy.bundle.withdrawn import why_withdrawn
-
-    if reason := why_withdrawn(manifest, artifact):
-        return [artifact.target, artifact.file, f"not served: {reason}", None, None]
-    status = "verified" if artifact.verified else f"built, not run here (for {artifact.built_for})"
-    drift_mm = artifact.mean_drift_mm if artifact.worst_kind_drift_mm is None else artifact.worst_kind_drift_mm
-    drift = f"{drift_mm:.3f} mm of {artifact.budget_mm:g}{'' if artifact.verified else ', simulated'}"
-    detail = artifact.code.arithmetic if artifact.code else artifact.layout and f"takes {artifact.layout}"
-    return [artifact.target, artifact.file, status, drift, detail]
-
-
-def _show_bundle(manifest: "Manifest", path: Path, json: bool) -> None:
-    import msgspec
-
-    from graformer_deploy.system.files import printable
-
-    if json:
-        facts = msgspec.to_builtins(manifest) | {"bundle": printable(path), "layouts": list(manifest.layouts)}
-        print_json(facts | ({"int8_share": manifest.int8.int8_share} if manifest.int8 else {}))
-        return
-    _print_model(manifest.model, manifest.config, manifest.skeleton, manifest.normalisation, manifest.assumed)
-    titled = {"ONNX and TensorRT": manifest.int8, "fused-cpu": manifest.int8_fused_cpu}
-    if plans := {title: plan for title, plan in titled.items() if plan}:
-        _print_plans(plans)
-    rows = [_artifact_row(manifest, artifact) for artifact in manifest.artifacts + manifest.lift_artifacts]
-    print_table(["target", "file", "status", "drift", ""], rows)
-    for target, reason in manifest.skipped.items():
-        print(f"Skipped: {target}: {reason}")
-    people = "synthetic poses" if manifest.format_version == 1 else "the worst kind of person"
-    print(f"The {manifest.precision} bundle is in {printable(path)}. Drift is the mean for {people}.")

@@ -1,6 +1,8 @@
 """Printing. Results go to stdout and everything else to stderr; no text is read as markup."""
 
+import shutil
 import sys
+import textwrap
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
 
@@ -15,7 +17,7 @@ def note(text: str) -> None:
     print(text, file=sys.stderr)
 
 
-def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], markdown: bool = False) -> None:
     """Columns with nothing in them are left out. In a pipe no line is wrapped."""
     from rich import box
     from rich.console import Console
@@ -23,16 +25,34 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None
 
     cells = [["" if cell is None else str(cell) for cell in row] for row in rows]
     used = [n for n in range(len(header)) if any(row[n] for row in cells)]
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    if markdown:
+        table = Table(box=box.MARKDOWN)
+        header = [title.replace("\n", " ") for title in header]
+    else:
+        table = Table(box=box.SIMPLE_HEAD, show_edge=False, padding=(0, 0, 0, 1), pad_edge=False)
     for n in used:
         numeric = all(row[n][:1] in "+-0123456789" for row in cells)
         table.add_column(header[n], justify="right" if numeric else "left", overflow="fold")
     for row in cells:
         table.add_row(*(row[n] for n in used))
-    console = Console(markup=False, highlight=False, emoji=False, width=None if sys.stdout.isatty() else 400)
+    fitted = sys.stdout.isatty() and not markdown
+    console = Console(markup=False, highlight=False, emoji=False, width=None if fitted else 400, force_terminal=fitted)
     with console.capture() as capture:
         console.print(table)
     print(*(line.rstrip() for line in capture.get().splitlines()), sep="\n")
+
+
+def print_text(text: str) -> None:
+    """Wrapped between words, on a terminal."""
+    print(
+        textwrap.fill(text, shutil.get_terminal_size().columns, subsequent_indent="  ") if sys.stdout.isatty() else text
+    )
+
+
+def print_reasons(title: str, reasons: dict[str, str]) -> None:
+    """Each reason once, after all that it holds for."""
+    for reason in dict.fromkeys(reasons.values()):
+        print_text(f"{title}: {', '.join(name for name in reasons if reasons[name] == reason)}: {reason}")
 
 
 def number(value: float | None, form: str, unit: str = "") -> str | None:

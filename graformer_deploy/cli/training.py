@@ -1,7 +1,7 @@
 """train, eval and plot."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
@@ -11,10 +11,13 @@ from graformer_deploy.errors import InputError
 from graformer_deploy.model.options import ImportOptions
 from graformer_deploy.system.files import check_writable, printable
 
+if TYPE_CHECKING:
+    from graformer_deploy.formats.hints import Hints
+
 Dataset = Annotated[
     str | None,
     Option(
-        help="npz (or BVH), h36m, h36m-cpn, 3dhp, obman, fhad, ganerated or generated-hands.",
+        help="npz (or BVH), h36m, h36m-cpn, 3dhp, obman, fhad, ganerated, generated-hands or public-motion.",
         show_default=False,
     ),
 ]
@@ -23,7 +26,7 @@ Data = Annotated[Path | None, Option(help="The data set's file or directory, or 
 
 def train(
     recipe: Annotated[
-        str, Option(help="body, body-small, hand, or the paper's: h36m[-small|-cpn|-code], obman, fhad, ganerated.")
+        str, Option(help="A built-in model's name, or the paper's: h36m[-small|-cpn|-code], obman, fhad, ganerated.")
     ] = "body",
     data: Data = None,
     val: Annotated[Path | None, Option(help="A validation file. By default, the data set's own split.")] = None,
@@ -112,23 +115,20 @@ def _dropped(count: int) -> str:
     return f"Left out {count:,} {'pose' if count == 1 else 'poses'} with too few 2D points."
 
 
+@o.with_hints
 def eval(
     model: o.Model = "body",
     data: Data = None,
     dataset: Dataset = "npz",
     lift: Annotated[bool, Option("--lift", help="Give a whole-image model lift's normalisation.")] = False,
-    layout: o.Layout = None,
-    image_size: o.ImageSize = None,
-    focal_px: o.Focal = None,
-    side: o.Side = None,
-    camera: o.CameraFile = None,
-    axes: o.Axes = None,
     heads: o.Heads = None,
     skeleton: o.SkeletonName = None,
     units: o.Units = None,
     normalisation: o.Normalisation = None,
     pose_radius: o.PoseRadius = None,
     json: o.Json = False,
+    *,
+    hints: "Hints",
 ) -> None:
     """Score a model by action or scene, beside the paper."""
     with working("scoring"):
@@ -138,25 +138,28 @@ def eval(
         from graformer_deploy.model.load import load_model
 
         checkpoint = load_model(model, ImportOptions(heads, skeleton, units, normalisation, pose_radius))
-        scored = evaluate(
-            checkpoint, str(dataset), data, lift, o.hints(layout, image_size, focal_px, side, camera, axes)
-        )
+        scored = evaluate(checkpoint, str(dataset), data, lift, hints)
     if checkpoint.assumed:
         note(f"Assumed: {'; '.join(checkpoint.assumed)}")
     if scored.dropped:
         note(_dropped(scored.dropped))
     if scored.partial:
         note("This is not the paper's whole test set, so the paper's figures are not shown.")
-    if len(scored.joints) < checkpoint.network.skeleton.joints:
-        note(f"Scored on the {len(scored.joints)} joints of this data set's protocol.")
+    if scored.protocol == "whole-image":
+        note("Scored by the paper's protocol, on whole-image coordinates. Add --lift for what `lift` gives.")
+    if scored.protocol == "real-takes":
+        note("Scored on 12 limb joints from mid-hip, with one scale for each clip. `all` is the mean of the takes.")
+    elif len(scored.joints) < checkpoint.network.skeleton.joints:
+        note(f"Scored on the {len(scored.joints)} joints that this data set scores.")
     if json:
         return print_json({"model": printable(model), "dataset": dataset} | asdict(scored))
     return print_table(
-        ["", "poses", "MPJPE mm", "P-MPJPE mm", "PCK", "AUC", "paper"],
+        ["", "poses", "MPJPE\nmm", "P-MPJPE\nmm", "PCK", "AUC", "detector's\n3D, mm", "paper"],
         (
             [
                 *(score.group, f"{score.poses:,}"),
                 *(number(value, ".1f") for value in (score.mpjpe_mm, score.p_mpjpe_mm, score.pck, score.auc)),
+                number(score.detector_mpjpe_mm, ".1f"),
                 ", ".join(f"{name} {value:g}" for name, value in score.paper.items()),
             ]
             for score in scored.results

@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from graformer_deploy.errors import InputError
+from graformer_deploy.pose.synthetic.bodies import heel_of
 
 END = "/end"
 """After a joint's name, its End Site."""
@@ -45,8 +46,13 @@ class Rig:
             return middle
         if joint in _ALONG_THE_BACK and (place := self._along_the_back(_ALONG_THE_BACK[joint])) is not None:
             return place
-        node = self.node(joint)
-        return None if node is None else self.positions[:, node]
+        if (node := self.node(joint)) is not None:
+            return self.positions[:, node]
+        side, part = side_and_part(joint)
+        if part == "heel":  # few rigs have one
+            leg = [place for other in ("knee", "ankle", "toe") if (place := self.place(f"{side}_{other}")) is not None]
+            return heel_of(*leg) if len(leg) == 3 else None
+        return None
 
     def between(self, part: str) -> np.ndarray | None:
         """Midway between the left and the right one."""
@@ -58,7 +64,7 @@ class Rig:
         if joint in self.mapping:
             return self._mapped(joint)[0]
         side, part = side_and_part(joint)
-        if part == "bigtoe" and (ankle := self.node(f"{side}_ankle")) is not None:
+        if part in ("bigtoe", "toe") and (ankle := self.node(f"{side}_ankle")) is not None:
             return self._tip_of(ankle)
         for word in _WORDS.get(part, [part]):
             if (side, word) in self._by_part:

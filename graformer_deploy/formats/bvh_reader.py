@@ -88,6 +88,8 @@ def _read_rig(file: Path, settings: Settings) -> Rig:
     data = capture.data
     names, parents = data["names"].tolist(), data["parents"].tolist()
 
+    _restore_thorax_bone(names, parents, data["positions"])
+
     positions: list[np.ndarray] = []
     axes: list[np.ndarray] = []
     for joint, parent in enumerate(parents):
@@ -104,6 +106,19 @@ def _read_rig(file: Path, settings: Settings) -> Rig:
     if not np.isfinite(stacked).all():
         raise InputError("its motion holds NaN or infinity")
     return Rig(names, parents, stacked, settings.joints)
+
+
+def _restore_thorax_bone(names: list[str], parents: list[int], offsets: np.ndarray) -> None:
+    """The usual BVH conversion of CMU's database drops the top bone of the back, which lowers the head and arms 12 cm.
+
+    It is as long as the one below it, and its rotation is there. `offsets` (frames, joints, 3) are from the parents.
+    """
+    if not {"LHipJoint", "LowerBack", "Spine1"} <= set(names):
+        return
+    thorax = names.index("Spine1")
+    neck_and_collars = [joint for joint, parent in enumerate(parents) if joint and parent == thorax]
+    if not offsets[:, neck_and_collars].any():
+        offsets[:, neck_and_collars] = offsets[:, thorax, None]
 
 
 def _tidied(text: str) -> str:

@@ -18,7 +18,7 @@ from graformer_deploy.pose.geometry import Normalisation
 from graformer_deploy.pose.skeleton import Skeleton
 from graformer_deploy.system.files import write_whole
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MAX_BYTES = 2**31
 _METADATA_KEY = "graformer"
 

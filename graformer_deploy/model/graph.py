@@ -40,7 +40,11 @@ class GraphConv(nn.Module):
         raise NotImplementedError
 
     def forward(self, x: Tensor) -> Tensor:
-        mixed = mix(interleave(self.basis()), x)
+        basis = self.basis()
+        if self.weight.shape[1] < x.shape[2]:  # the output layer: project first, which leaves far less to mix
+            projected = x @ self.weight.unflatten(0, (len(basis), -1)).transpose(0, 1).flatten(1)
+            return torch.einsum("kij,bjko->bio", basis, projected.unflatten(2, (len(basis), -1))) + self.bias
+        mixed = mix(interleave(basis), x)
         return linear(mixed.reshape(x.shape[0], x.shape[1], self.weight.shape[0]), self.weight.T, self.bias)
 
 

@@ -10,7 +10,7 @@ from graformer_deploy.pose.frontend import Frontend, left_hands
 from graformer_deploy.pose.geometry import View, whole_image
 from graformer_deploy.pose.metrics import root_relative
 from graformer_deploy.pose.people import People
-from graformer_deploy.pose.skeleton import Skeleton
+from graformer_deploy.pose.skeleton import BODY16, BODY20, Skeleton
 
 
 @dataclass(frozen=True)
@@ -26,8 +26,14 @@ class Examples:
         return network(self.inputs) @ self.rotation
 
     def targets(self, skeleton: Skeleton) -> np.ndarray:
-        """What the network should give."""
-        return (root_relative(self.poses.positions_for(skeleton)) @ self.rotation.swapaxes(1, 2)).astype(np.float32)
+        """What the network should give, for the joints that have labels."""
+        return (root_relative(labels_for(self.poses, skeleton)) @ self.rotation.swapaxes(1, 2)).astype(np.float32)
+
+
+def labels_for(poses: People, skeleton: Skeleton) -> np.ndarray:
+    """The true joints to score a model by: all of its own, or for `body20` the first 16 if the labels have no feet."""
+    has_no_feet = poses.positions_m is not None and poses.positions_m.shape[1] < BODY20.joints
+    return poses.positions_for(BODY16 if skeleton == BODY20 and has_no_feet else skeleton)
 
 
 def make_examples(poses: People, frontend: Frontend, as_lifted: bool = False) -> Examples:

@@ -3,6 +3,10 @@
 import numpy as np
 
 PCK_THRESHOLD_MM = 150.0
+LIMB_JOINTS = tuple(
+    f"{side}_{part}" for part in ("hip", "knee", "ankle", "shoulder", "elbow", "wrist") for side in ("right", "left")
+)
+"""The joints that every detector has."""
 
 
 def root_relative(poses: np.ndarray) -> np.ndarray:
@@ -23,6 +27,16 @@ def aligned_errors_mm(predicted: np.ndarray, true: np.ndarray) -> np.ndarray:
     strengths[:, -1] *= handedness
     scale = strengths.sum(axis=1) / np.maximum(np.square(source).sum(axis=(1, 2)), 1e-30)
     return 1000 * np.linalg.norm(scale[:, None, None] * source @ left @ right - target, axis=-1)
+
+
+def scaled_limbs(predicted: np.ndarray, true: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """One clip's `LIMB_JOINTS` (N, 12, 3), predicted and true, from midway between the hips.
+
+    One view cannot give a person's size, so the predicted ones take the one scale that fits the clip best. NaN stays.
+    """
+    predicted, true = (limbs - limbs[:, :2].mean(axis=1, keepdims=True) for limbs in (predicted, true))
+    both = np.isfinite(predicted + true)
+    return predicted * (predicted * true)[both].sum() / np.square(predicted)[both].sum(), true
 
 
 def pck(errors_mm: np.ndarray, threshold_mm: float = PCK_THRESHOLD_MM) -> float:

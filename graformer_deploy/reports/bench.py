@@ -5,15 +5,21 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from importlib.util import find_spec
+from pathlib import Path
+from typing import Any, Literal
 
 import numpy as np
 from msgspec import Struct
+from msgspec.structs import asdict, replace
 
-from graformer_deploy.bundle.directory import Bundle
+from graformer_deploy.bundle.directory import Bundle, read_bundle
+from graformer_deploy.bundle.manifest import Artifact
 from graformer_deploy.errors import CheckError, InputError, UnavailableError
 from graformer_deploy.lifter import Lifter
-from graformer_deploy.pose.synthetic.scenes import synthetic_inputs
+from graformer_deploy.pose.people import People
+from graformer_deploy.pose.synthetic.scenes import synthetic_inputs, synthetic_poses
+from graformer_deploy.reports.footprint import footprint
+from graformer_deploy.reports.scoring import Judge, Score, can_run_checkpoint, data_pieces, reference_network
 from graformer_deploy.runtime.backends import BACKENDS
 from graformer_deploy.runtime.cuda.driver import find_gpu
 from graformer_deploy.runtime.runner import Runner, worth_running
@@ -24,6 +30,7 @@ PAPER_MS, PAPER_BATCH, PAPER_HARDWARE = 15.0, 64, "RTX 2080 Ti"
 MAX_BATCH = 2**20
 BASELINE = "eager"
 PEER = "onnxruntime"
+_POOL = 4096  # generated people, from whom the batches are drawn
 _ROUNDS, _MIN_CALLS = 3, 2  # backends take turns, so that a busy moment does not fall on one of them
 
 
@@ -34,17 +41,19 @@ class Subject:
     backend: str
     precision: str
     device: str
-    run: Callable[[np.ndarray], object]
+    run: Callable[[Any], Any]
     device_ms: Callable[[np.ndarray], float] | None = None
     arithmetic: str | None = None
-    """Of the products by weights, where the precision does not say."""
+    """Of the GEMMs, where the precision does not say."""
+    lifter: Lifter | None = None
+    artifact: Artifact | None = None
 
     @classmethod
-    def of(cls, backend: str, precision: str, runner: Runner, run: Callable | None = None) -> "Subject":
+    def of(cls, backend: str, precision: str, runner: Runner, run: Callable | None = None, **more: Any) -> "Subject":
         """A runner, called through `run` if that is given."""
         device_ms = getattr(runner, "device_ms", None) if runner.device == "cuda" else None
         arithmetic = getattr(runner, "arithmetic", None)
-        return cls(backend, precision, runner.device, run or runner.run, device_ms, arithmetic)
+        return cls(backend, precision, runner.device, run or runner.run, device_ms, arithmetic, **more)
 
 
 class Timing(Struct):
@@ -66,11 +75,19 @@ class Timing(Struct):
     times_faster_than_onnxruntime: float | None = None
     """Than the fastest of ONNX Runtime's rows at this batch."""
     arithmetic: str | None = None
+    # The rest are measured with `--data`.
+    size_mb: float | None = None
+    load_ms: float | None = None
+    memory_mb: float | None = None
+    mean_drift_mm: float | None = None
+    mpjpe_mm: float | None = None
 
 
 class Report(Struct):
     hardware: dict[str, str | int | None]
     paper: dict[str, str | float]
+    data: str
+    timed: Literal["run", "lift"]
     results: list[Timing]
     notes: list[str]
     not_run: dict[str, str]
@@ -82,30 +99,80 @@ def hardware(threads: int | None = None) -> dict[str, str | int | None]:
 
 
 def bench(
-    bundle: Bundle, batches: Sequence[int], backend: str | None = None, threads: int | None = None, seconds: float = 1.0
+    path: Path,
+    batches: Sequence[int],
+    backend: str | None = None,
+    threads: int | None = None,
+    seconds: float = 1.0,
+    data: People | None = None,
+    whole_lift: bool = False,
 ) -> Report:
     """Time a bundle's backends and the unfolded network.
 
     Args:
-        bundle: What to time.
+        path: The bundle's directory.
         batches: The batch sizes.
         backend: The only one to time. By default, every one that runs here.
         threads: For the CPU backends. By default, every core.
         seconds: The time spent on each backend at each batch.
+        data: People to time it on. Each backend's footprint and its accuracy on them are then measured too.
+        whole_lift: Time `Lifter.lift`, with its pre- and post-processing, in place of the network alone.
     """
     if not all(1 <= batch <= MAX_BATCH for batch in batches) or not 0 < seconds < np.inf:
         raise InputError(
             f"got batches {list(batches)} for {seconds} s; expected 1 to {MAX_BATCH:,} and a positive time"
         )
+    bundle = read_bundle(path)
     subjects, not_run = bundle_subjects(bundle, backend, threads)
-    pool = synthetic_inputs(bundle.frontend, 4096, seed=3)
-    results = [timing for batch in batches for timing in measure(subjects, pool, batch, seconds)]
+    facts = {} if data is None else _facts(path, bundle, subjects, data, threads)
+    pool: np.ndarray | People
+    if whole_lift:
+        subjects = [_lifting(subject) for subject in subjects if subject.lifter]
+        pool = synthetic_poses(bundle.manifest.skeleton, _POOL, seed=3) if data is None else data
+    elif data is None:
+        pool = synthetic_inputs(bundle.frontend, _POOL, seed=3)
+    else:
+        pool = next(data_pieces(bundle, data)).sample.inputs
+    timings = [timing for batch in batches for timing in measure(subjects, pool, batch, seconds)]
+    results = [replace(timing, **facts.get((timing.backend, timing.precision), {})) for timing in timings]
+
     notes = _int8_notes(results)
     in_fp32 = [subject.backend for subject in subjects if subject.precision == "fp32" and subject.backend != BASELINE]
     if bundle.manifest.precision == "fp16" and in_fp32:
-        notes.append(f"On a CPU the FP32 graph is faster than FP16, so it is what runs on {' and '.join(in_fp32)}.")
+        notes.append(f"A CPU runs the FP32 graph faster, so that runs on {' and '.join(in_fp32)}.")
     paper: dict = {"median_ms": PAPER_MS, "batch": PAPER_BATCH, "hardware": f"{PAPER_HARDWARE} (other hardware)"}
-    return Report(hardware(threads), paper, results, notes, not_run)
+    name = "synthetic poses" if data is None else data.name
+    return Report(hardware(threads), paper, name, "lift" if whole_lift else "run", results, notes, not_run)
+
+
+def _facts(
+    path: Path, bundle: Bundle, subjects: list[Subject], data: People, threads: int | None
+) -> dict[tuple[str, str], dict[str, float | None]]:
+    """The fields of `Timing` that hold at any batch, by backend and precision."""
+    _, network = reference_network(bundle)
+    scores = [Score() for _ in subjects]
+    for piece in data_pieces(bundle, data):
+        judge = Judge(piece, network(piece.sample.inputs))
+        for subject, score in zip(subjects, scores, strict=True):
+            judge.add(score, subject.run(piece.sample.inputs) if subject.lifter else judge.reference)
+
+    facts = {}
+    for subject, score in zip(subjects, scores, strict=True):
+        costs = asdict(footprint(path, bundle, subject.artifact, threads)) if subject.artifact else {}
+        accuracy = {"mean_drift_mm": score.drift.mean_mm, "mpjpe_mm": score.error.mean_mm if score.labelled else None}
+        facts[subject.backend, subject.precision] = costs | accuracy
+    return facts
+
+
+def _lifting(subject: Subject) -> Subject:
+    """The same backend, from people's pixels."""
+    assert subject.lifter
+    lift = subject.lifter.lift
+
+    def run(people: People) -> np.ndarray:
+        return lift(people.keypoints_px, people.layout, scores=people.scores, camera=people.camera, side=people.side)
+
+    return Subject(subject.backend, subject.precision, subject.device, run, arithmetic=subject.arithmetic)
 
 
 def bundle_subjects(bundle: Bundle, only: str | None, threads: int | None) -> tuple[list[Subject], dict[str, str]]:
@@ -115,13 +182,14 @@ def bundle_subjects(bundle: Bundle, only: str | None, threads: int | None) -> tu
         try:
             for artifact in worth_running(bundle, backend):
                 lifter = Lifter(bundle, artifact, threads)
-                subjects.append(Subject.of(backend, lifter.precision, lifter.runner, lifter.run))
+                source = {"lifter": lifter, "artifact": artifact}
+                subjects.append(Subject.of(backend, lifter.precision, lifter.runner, lifter.run, **source))
         except (UnavailableError, CheckError) as error:
             if only:
                 raise
             not_run[backend] = str(error)
-    if not find_spec("torch"):
-        return subjects, not_run | {BASELINE: "torch is not installed"}
+    if not can_run_checkpoint(bundle):
+        return subjects, not_run | {BASELINE: "it needs torch, and a bundle that has its checkpoint"}
     from graformer_deploy.model.checkpoint import network_in
 
     if threads:
@@ -130,12 +198,12 @@ def bundle_subjects(bundle: Bundle, only: str | None, threads: int | None) -> tu
     return [*subjects, Subject.of(BASELINE, "fp32", eager)], not_run
 
 
-def measure(subjects: list[Subject], pool: np.ndarray, batch: int, seconds: float) -> list[Timing]:
+def measure(subjects: list[Subject], pool: np.ndarray | People, batch: int, seconds: float) -> list[Timing]:
     """Time each subject for `seconds` on batches drawn from `pool`. Each call gets other poses than the one before."""
     rng = np.random.default_rng(batch)
     inputs = itertools.cycle([pool[rng.integers(len(pool), size=batch)] for _ in range(16 if batch <= 4096 else 2)])
 
-    def sample(time_ms: Callable[[np.ndarray], float], duration: float) -> list[float]:
+    def sample(time_ms: Callable[[Any], float], duration: float) -> list[float]:
         times_ms: list[float] = []
         end = time.perf_counter() + duration
         while len(times_ms) < _MIN_CALLS or time.perf_counter() < end:
@@ -160,7 +228,7 @@ def measure(subjects: list[Subject], pool: np.ndarray, batch: int, seconds: floa
     return timings
 
 
-def _host_ms(subject: Subject, inputs: np.ndarray) -> float:
+def _host_ms(subject: Subject, inputs: np.ndarray | People) -> float:
     began = time.perf_counter()
     subject.run(inputs)
     return 1000 * (time.perf_counter() - began)

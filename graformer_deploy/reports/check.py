@@ -1,21 +1,29 @@
 """How far each artifact's joints are from the FP32 network's and, with labels, from the truth."""
 
-from collections import defaultdict
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+import math
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from importlib.util import find_spec
 
 import numpy as np
 from msgspec import Struct
 
-from graformer_deploy.bundle.directory import Bundle, graph_name
+from graformer_deploy.bundle.directory import Bundle
 from graformer_deploy.bundle.manifest import Artifact
 from graformer_deploy.errors import InputError, UnavailableError
 from graformer_deploy.export.writers import Simulations, lift_writer_of
-from graformer_deploy.pose.examples import make_examples
-from graformer_deploy.pose.metrics import aligned_errors_mm, joint_errors_mm
 from graformer_deploy.pose.people import People
 from graformer_deploy.pose.synthetic.kinds import Sample, sample_kinds
+from graformer_deploy.reports.scoring import (
+    Errors,
+    Judge,
+    Piece,
+    Score,
+    can_run_checkpoint,
+    data_pieces,
+    reference_network,
+)
 from graformer_deploy.runtime.backends import BACKENDS, TARGETS
 from graformer_deploy.runtime.runner import (
     Runner,
@@ -25,13 +33,14 @@ from graformer_deploy.runtime.runner import (
     start,
     worth_running,
 )
+from graformer_deploy.runtime.torchscript import load_torch
+from graformer_deploy.system.processor import usable_cores
 
 SIMULATED = "simulated"
 _SYNTHETIC_POSES = 512
 _SYNTHETIC_INT8_POSES = 2560  # INT8 comes close to its budget, so each kind needs enough people for a steady mean
 _SYNTHETIC_SEED = 1  # other people than the probes
-_PIECE_POSES = 4096  # judged at a time, so that memory does not grow with the file
-_WORST_JOINTS = 3
+_SIMULATED_POSES = 1024  # of a file, evenly spread: a simulation is many times slower than a backend
 
 
 class Result(Struct, kw_only=True):
@@ -64,6 +73,8 @@ class Report(Struct, kw_only=True):
     reference: str
     reference_mpjpe_mm: float | None
     reference_p_mpjpe_mm: float | None
+    paper_protocol_mpjpe_mm: float | None
+    """For a whole-image model, the first result's MPJPE on whole-image coordinates, which `lift` does not use."""
     results: list[Result]
     """Of the bare network's artifacts."""
     lift_results: list[Result]
@@ -75,87 +86,51 @@ class Report(Struct, kw_only=True):
         return [result for result in self.results + self.lift_results if not result.passed]
 
 
-@dataclass(frozen=True)
-class _Piece:
-    """Some of the people who are checked."""
-
-    sample: Sample
-    reference: np.ndarray
-    """The FP32 network's poses."""
-    truth: np.ndarray | None = None
-
-
-class _Errors:
-    """Running totals of errors (N, J)."""
-
-    def __init__(self) -> None:
-        self.poses = 0
-        self.largest_mm = 0.0
-        self._sum_by_joint_mm = np.zeros(1)
-
-    def add(self, errors_mm: np.ndarray) -> None:
-        self.poses += len(errors_mm)
-        self.largest_mm = float(np.maximum(self.largest_mm, errors_mm.max()))
-        self._sum_by_joint_mm = self._sum_by_joint_mm + errors_mm.sum(axis=0)
-
-    @property
-    def mean_mm(self) -> float:
-        return float(self._sum_by_joint_mm.mean() / self.poses)
-
-    def worst_joints(self, names: tuple[str, ...]) -> dict[str, float]:
-        means_mm = self._sum_by_joint_mm / self.poses
-        return {names[joint]: float(means_mm[joint]) for joint in np.argsort(-means_mm)[:_WORST_JOINTS]}
-
-
-class _Score:
-    """One set of poses so far, against the FP32 network and against the truth."""
-
-    def __init__(self) -> None:
-        self.drift, self.error, self.aligned_error = _Errors(), _Errors(), _Errors()
-        self.drift_by_kind: dict[str, _Errors] = defaultdict(_Errors)
-
-    def add(self, poses: np.ndarray, piece: _Piece) -> None:
-        drift_mm = joint_errors_mm(poses, piece.reference)
-        self.drift.add(drift_mm)
-        for kind, of_kind_mm in piece.sample.by_kind(drift_mm).items():
-            self.drift_by_kind[kind].add(of_kind_mm)
-        if piece.truth is not None and np.isfinite(poses).all():
-            self.error.add(joint_errors_mm(poses, piece.truth))
-            self.aligned_error.add(aligned_errors_mm(poses, piece.truth))
-
-    @property
-    def labelled(self) -> bool:
-        return self.error.poses == self.drift.poses
-
-
 def check(
-    bundle: Bundle, data: People | None = None, backend: str | None = None, budget_mm: float | None = None
+    bundle: Bundle,
+    data: People | None = None,
+    backend: str | None = None,
+    budget_mm: float | None = None,
+    threads: int | None = None,
 ) -> Report:
     """Measure a bundle's artifacts on this machine.
 
     Args:
         bundle: What to check.
-        data: The people to check it on. By default, synthetic ones of every kind, and the worst kind is judged.
+        data: The people to check it on, as `lift` shows them to the network. By default, synthetic ones in every
+            evaluation slice, and the worst slice is judged.
         backend: The only one to check. By default, every one that runs here, and the GPU's are simulated.
         budget_mm: In place of each artifact's own.
+        threads: How many backends run at once. By default, one for each core.
     """
-    subjects, not_run = _subjects(bundle, backend)
-    on_probes = data is None and not find_spec("torch")
+    running, simulated, not_run = _subjects(bundle, backend)
+    on_probes = data is None and not can_run_checkpoint(bundle)
     if on_probes:
-        reference_name, pieces = "the FP32 network's recorded poses", _probe_pieces(bundle)
+        reference_name, network = "the FP32 network's recorded poses", lambda inputs: bundle.probes[1]
+        pieces: Iterable[Piece] = [Piece(Sample.of(bundle.probes[0], ""))]
     else:
-        reference_name, network = _reference(bundle)
-        pieces = _synthetic_pieces(bundle, network) if data is None else _data_pieces(bundle, network, data)
+        reference_name, network = reference_network(bundle)
+        pieces = [_synthetic_piece(bundle)] if data is None else data_pieces(bundle, data)
+    simulated_rows = slice(None, None, 1 if data is None else math.ceil(len(data) / _SIMULATED_POSES))
 
-    reference, scores = _Score(), [_Score() for _ in subjects]
-    for piece in pieces:
-        simulations = Simulations(piece.sample.inputs)
-        reference.add(piece.reference, piece)
-        for (artifact, runner), score in zip(subjects, scores, strict=True):
-            score.add(runner.run(piece.sample.inputs) if runner else simulations.of(bundle, artifact), piece)
+    def simulate(inputs: np.ndarray) -> list[np.ndarray]:
+        simulations = Simulations(np.ascontiguousarray(inputs[simulated_rows]), threads=1)
+        return [simulations.of(bundle, artifact) for artifact in simulated]
+
+    reference, scores = Score(), [Score() for _ in (*running, *simulated)]
+    with _single_threaded_workers(threads) as pool:
+        for piece in pieces:
+            runs = [pool.submit(run, piece.sample.inputs) for run in (network, *(runner.run for _, runner in running))]
+            simulating = pool.submit(simulate, piece.sample.inputs)
+            judge = Judge(piece, runs[0].result())
+            judge.add(reference, judge.reference)
+            outputs = [(run.result(), slice(None)) for run in runs[1:]]
+            outputs += [(poses, simulated_rows) for poses in simulating.result()]
+            for score, (poses, rows) in zip(scores, outputs, strict=True):
+                judge.add(score, poses, rows)
 
     results = []
-    for (artifact, runner), score in zip(subjects, scores, strict=True):
+    for (artifact, runner), score in zip([*running, *((each, None) for each in simulated)], scores, strict=True):
         own_budget_mm = artifact.probe_limit_mm if on_probes else artifact.budget_mm
         limit_mm = own_budget_mm if budget_mm is None else budget_mm
         results.append(_result(bundle, artifact, runner, score, reference, limit_mm))
@@ -168,17 +143,25 @@ def check(
         reference=reference_name,
         reference_mpjpe_mm=reference.error.mean_mm if reference.labelled else None,
         reference_p_mpjpe_mm=reference.aligned_error.mean_mm if reference.labelled else None,
+        paper_protocol_mpjpe_mm=_paper_protocol_mpjpe_mm(bundle, data, running[0][1]) if reference.labelled else None,
         results=results,
         lift_results=lift_results,
         not_run=not_run | lift_not_run,
     )
 
 
-def _subjects(bundle: Bundle, only: str | None) -> tuple[list[tuple[Artifact, Runner | None]], dict[str, str]]:
-    """Each artifact to check with its runner, or None where it is simulated; and why each other backend did not run."""
+def _single_threaded_workers(threads: int | None) -> ThreadPoolExecutor:
+    """A pool whose workers each run one backend. torch's own threads spin, and crawl if another program has a core."""
+    if find_spec("torch"):
+        load_torch().set_num_threads(1)
+    return ThreadPoolExecutor(threads or usable_cores())
+
+
+def _subjects(bundle: Bundle, only: str | None) -> tuple[list[tuple[Artifact, Runner]], list[Artifact], dict[str, str]]:
+    """The artifacts that run here with their runners, those to simulate, and why each other backend did not run."""
     if only:
-        return [(artifact, _started(bundle, artifact)) for artifact in runnable_artifacts(bundle, only)], {}
-    subjects: list[tuple[Artifact, Runner | None]] = []
+        return [(artifact, _started(bundle, artifact)) for artifact in runnable_artifacts(bundle, only)], [], {}
+    subjects: list[tuple[Artifact, Runner]] = []
     not_run = {}
     for backend in BACKENDS:
         try:
@@ -190,11 +173,11 @@ def _subjects(bundle: Bundle, only: str | None) -> tuple[list[tuple[Artifact, Ru
     trial = Simulations(bundle.probes[0][:1])
     on_gpus = [backend for backend in not_run if BACKENDS[backend].needs_gpu]
     idle = [artifact for backend in on_gpus for artifact in artifacts_for(bundle, backend)]
-    return subjects + [(artifact, None) for artifact in idle if _simulates(trial, bundle, artifact)], not_run
+    return subjects, [artifact for artifact in idle if _simulates(trial, bundle, artifact)], not_run
 
 
 def _started(bundle: Bundle, artifact: Artifact) -> Runner:
-    runner = start(bundle, artifact)
+    runner = start(bundle, artifact, threads=1)
     with faults_as_unavailable(f"{artifact.backend} cannot run {artifact.file}"):
         runner.run(bundle.probes[0][:1])
     return runner
@@ -211,47 +194,24 @@ def _simulates(trial: Simulations, bundle: Bundle, artifact: Artifact) -> bool:
     return True
 
 
-def _reference(bundle: Bundle) -> tuple[str, Callable[[np.ndarray], np.ndarray]]:
-    if find_spec("torch"):
-        from graformer_deploy.model.checkpoint import network_in
-
-        return "the unfolded FP32 network", network_in(bundle).run
-    if graph_name("fp32") not in bundle.files:
-        raise UnavailableError("checking on data needs torch, since this bundle has no ONNX graph")
-    from graformer_deploy.runtime.onnxruntime import OnnxRunner
-
-    return "the FP32 ONNX graph", OnnxRunner(bundle.files[graph_name("fp32")]).run
-
-
-def _probe_pieces(bundle: Bundle) -> Iterator[_Piece]:
-    inputs, poses = bundle.probes
-    yield _Piece(Sample.of(inputs, ""), poses)
-
-
-def _synthetic_pieces(bundle: Bundle, network: Callable[[np.ndarray], np.ndarray]) -> Iterator[_Piece]:
+def _synthetic_piece(bundle: Bundle) -> Piece:
     count = _SYNTHETIC_INT8_POSES if bundle.manifest.precision == "int8" else _SYNTHETIC_POSES
-    sample = sample_kinds(bundle.frontend, count, _SYNTHETIC_SEED)
-    yield _Piece(sample, network(sample.inputs))
+    return Piece(sample_kinds(bundle.frontend, count, _SYNTHETIC_SEED))
 
 
-def _data_pieces(bundle: Bundle, network: Callable[[np.ndarray], np.ndarray], data: People) -> Iterator[_Piece]:
-    """A stretch of the file in which nobody is usable is passed over, unless all of it is like that."""
-    refusal, any_usable = InputError(f"{data.name} holds no poses"), False
-    for first in range(0, len(data), _PIECE_POSES):
-        try:
-            examples = make_examples(data[first : first + _PIECE_POSES], bundle.frontend)
-        except InputError as error:
-            refusal = error
-            continue
-        any_usable = True
-        truth = None if data.positions_m is None else examples.targets(bundle.manifest.skeleton)
-        yield _Piece(Sample.of(examples.inputs, ""), network(examples.inputs), truth)
-    if not any_usable:
-        raise refusal
+def _paper_protocol_mpjpe_mm(bundle: Bundle, data: People | None, runner: Runner) -> float | None:
+    """The error on whole-image coordinates, for a model that was trained on those, where the image's size is known."""
+    if data is None or data.camera is None or bundle.manifest.normalisation.kind != "image":
+        return None
+    errors = Errors()
+    with suppress(InputError):  # the protocol takes only people who have every joint, and there may be none
+        for piece in data_pieces(bundle, data, as_lifted=False):
+            errors.add(piece.errors_mm(runner.run(piece.sample.inputs))[0])
+    return errors.mean_mm if errors.poses else None
 
 
 def _result(
-    bundle: Bundle, artifact: Artifact, runner: Runner | None, score: _Score, reference: _Score, budget_mm: float
+    bundle: Bundle, artifact: Artifact, runner: Runner | None, score: Score, reference: Score, budget_mm: float
 ) -> Result:
     joint_names = bundle.manifest.skeleton.joint_names
     kinds = list(score.drift_by_kind)
@@ -271,10 +231,9 @@ def _result(
         worst_drift_joints=score.drift.worst_joints(joint_names),
     )
     if score.labelled and reference.labelled:
-        result.mpjpe_mm = score.error.mean_mm
-        result.mpjpe_delta_mm = score.error.mean_mm - reference.error.mean_mm
-        result.p_mpjpe_mm = score.aligned_error.mean_mm
-        result.p_mpjpe_delta_mm = score.aligned_error.mean_mm - reference.aligned_error.mean_mm
+        result.mpjpe_delta_mm, result.p_mpjpe_delta_mm = score.change.mean_mm, score.aligned_change.mean_mm
+        result.mpjpe_mm = reference.error.mean_mm + score.change.mean_mm
+        result.p_mpjpe_mm = reference.aligned_error.mean_mm + score.aligned_change.mean_mm
         result.worst_joints = score.error.worst_joints(joint_names)
     return result
 

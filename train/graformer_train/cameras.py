@@ -10,14 +10,26 @@ from torch.nn.functional import normalize
 
 from graformer_train.draws import Draws
 
+_PITCH_DEG = (8, 10)  # the mean and deviation of how far a camera looks down at the person
+_UNUSUAL_SHARE, _UNUSUAL_PITCH_DEG = 0.08, (-35, 65)
 _MIN_DEPTH = 0.3  # of the distance to what the camera aims at; a hand that comes nearer is out of view
 
 
 def upright_cameras(draws: Draws) -> Tensor:
     """Mostly near level and a little above the person; some on the floor, on the ceiling or askew."""
-    unusual = draws.chance(0.12, 1)
-    pitch = torch.where(unusual, draws.uniform(-35, 65, 1), draws.normal(9, 12, 1)).deg2rad()
+    unusual = draws.chance(_UNUSUAL_SHARE, 1)
+    pitch = torch.where(unusual, draws.uniform(*_UNUSUAL_PITCH_DEG, 1), draws.normal(*_PITCH_DEG, 1)).deg2rad()
     roll = (draws.normal(0, 4, 1) * torch.where(unusual, 4, 1)).deg2rad()
+    return _any_heading(pitch, roll, draws)
+
+
+def overhead_cameras(draws: Draws) -> Tensor:
+    """Over a bed or a mat."""
+    pitch = (89.5 - draws.normal(0, 14, 1).abs()).deg2rad()
+    return _any_heading(pitch, draws.normal(0, 4, 1).deg2rad(), draws)
+
+
+def _any_heading(pitch: Tensor, roll: Tensor, draws: Draws) -> Tensor:
     heading = draws.uniform(0, 2 * torch.pi, 1)
     forward = torch.cat([pitch.cos() * heading.cos(), pitch.cos() * heading.sin(), -pitch.sin()], dim=1)
     return _axes(forward, draws.constant([0, 0, 1]), roll)

@@ -5,14 +5,20 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from graformer_deploy.pose.skeleton import Skeleton
+from graformer_deploy.pose.skeleton import FOOT_JOINTS, Skeleton
 from graformer_train.draws import Draws
 
 # In units of the pose's size, which for a person 5 m from Human3.6M's cameras is about 105 px.
 _MAX_NOISE = 0.07
 _MAX_GUESS_ERROR = 0.2
 
-_LIMB_PARTS = ("knee", "ankle", "elbow", "wrist", "_2", "_3", "_4")
+_CONFUSED_SHARE = 0.03  # of faulty views, for each pair of limbs
+_LOST_SHARE = 0.05
+_OCCLUDED_SHARE = 0.35  # may lose an arm that is behind the body
+_FACELESS_SHARE = 0.06
+_FOOTLESS_SHARE = 0.4  # of views: many detectors have no points on the feet
+
+_LIMB_PARTS = ("knee", "ankle", "heel", "toe", "elbow", "wrist", "_2", "_3", "_4")
 
 # How bodies are framed: the share of views, and the parts that go out of view there, besides those of earlier rows.
 _FRAMINGS = [
@@ -49,16 +55,48 @@ class Detector:
         slips = draws.normal(0, 1, points, 2) * (guessed * draws.uniform(0.03, _MAX_GUESS_ERROR, 1))[..., None]
         return noise + self._beyond.T @ slips
 
-    def hidden(self) -> Tensor:
-        """Points (B, K) that are left out: single limb joints, limbs from a joint on, and points anywhere."""
+    def confuse_sides(self, points: Tensor) -> Tensor:
+        """Exchange some left and right legs or arms, from one of their joints on, or put both on one."""
+        draws = self._draws
+        other = {"left": "right", "right": "left"}
+        split = (name.partition("_") for name in self._names)
+        twins = [f"{other.get(side)}_{part}" for side, _, part in split]
+        twinned = points[:, [self._names.index(twin) if twin in self._names else n for n, twin in enumerate(twins)]]
+        is_left = draws.constant([name.startswith("left_") for name in self._names]).bool()
+        for upper, lower in (("knee", "ankle"), ("elbow", "wrist")):
+            starts = torch.where(draws.chance(0.6, 1), self._among((upper,)), self._among((lower,)))
+            moving = draws.chance(0.4, 1) | (is_left == draws.chance(0.5, 1))
+            moved = draws.chance(_CONFUSED_SHARE, 1) & moving & (starts.float() @ self._beyond > 0)
+            points = torch.where(moved[..., None], twinned, points)
+        return points
+
+    def misplace(self, points: Tensor) -> Tensor:
+        """Put a few limb points anywhere on the person, as a detector may with those that it scores low."""
+        draws, count = self._draws, len(self._names)
+        lost = draws.chance(_LOST_SHARE, 1) & draws.chance(0.2, count) & self._limbs
+        anywhere = torch.lerp(
+            points.amin(dim=1, keepdim=True), points.amax(dim=1, keepdim=True), draws.uniform(0, 1, count, 2)
+        )
+        return torch.where(lost[..., None], anywhere, points)
+
+    def footless(self) -> Tensor:
+        """The heels and toes (B, K) of views whose detector has none."""
+        return self._draws.chance(_FOOTLESS_SHARE, 1) & self._among(FOOT_JOINTS)
+
+    def hidden(self, depths: Tensor) -> Tensor:
+        """Points (B, K) that are left out: single limb joints, limbs from a joint on, the face, and points anywhere."""
         draws, points = self._draws, len(self._names)
         single = draws.chance(0.45, 1) & draws.chance(0.22, points) & self._limbs
         starts = draws.chance(0.15, 1) & draws.chance(0.15, points) & self._limbs
+        starts |= (
+            draws.chance(_OCCLUDED_SHARE, 1) & (depths > draws.uniform(0.1, 0.8, points)) & self._among(("elbow",))
+        )
         starts[:, 0] = False  # a hand's wrist would take all the rest with it
         whole = starts.float() @ self._beyond > 0
         anywhere = draws.chance(0.08, 1) & draws.chance(0.12, points)
         sparse = draws.chance(0.005, 1) & draws.chance(0.55, points)
-        return single | whole | anywhere | sparse
+        faceless = draws.chance(_FACELESS_SHARE, 1) & self._among(("nose", "eye", "ear"))
+        return single | whole | anywhere | sparse | faceless
 
     def past_an_edge(self, points: Tensor) -> Tensor:
         """Points (B, K) beyond one edge of the frame, which is usually the bottom one."""

@@ -18,7 +18,7 @@ from graformer_deploy.model.checkpoint import Checkpoint, checkpoint_bytes
 from graformer_deploy.model.network import GraFormer
 from graformer_train import devices
 from graformer_train.data import TrainingData
-from graformer_train.feeds import derive_seed
+from graformer_train.loaders import derive_seed
 from graformer_train.losses import Objective, predict
 from graformer_train.optimise import Optimiser
 from graformer_train.recipes import Recipe
@@ -68,8 +68,8 @@ def train(
             copy_weights(start.network, network)
         checkpoint = Checkpoint(network.to(device), data.frontend.normalisation)
         optimiser = Optimiser(network, recipe)
-        feed = data.feed(recipe, device, rank, world)
-        steps_an_epoch = max(1, feed.size // (recipe.batch_size * world))
+        loader = data.loader(recipe, device, rank, world)
+        steps_an_epoch = max(1, loader.size // (recipe.batch_size * world))
         steps = recipe.steps or recipe.epochs * steps_an_epoch
 
         models = [sha256(checkpoint_bytes(model)) if model else None for model in (start, teacher)]
@@ -99,7 +99,7 @@ def train(
                 for step in range(first, last):
                     _seed_dropout(derive_seed(recipe.seed, step, rank), device)
                     torch.compiler.cudagraph_mark_step_begin()
-                    loss = loss_of(feed.batch(step))
+                    loss = loss_of(loader.batch(step))
                     loss.backward()
                     total += loss.detach()
                     optimiser.step(recipe.rate_factor(step, steps, steps_an_epoch))
@@ -114,7 +114,9 @@ def train(
 
 def _check_teacher(teacher: Checkpoint, data: TrainingData) -> None:
     ours, theirs = data.frontend.normalisation, teacher.normalisation
-    same_inputs = (ours.kind, ours.radius, ours.centre) == (theirs.kind, theirs.radius, theirs.centre)
+    same_inputs = all(
+        getattr(ours, key) == getattr(theirs, key) for key in ("kind", "radius", "centre", "two_conventions")
+    )
     if teacher.network.skeleton.joint_names != data.frontend.skeleton.joint_names or not same_inputs:
         raise InputError("the teacher must have the same joints and normalisation as the model that it teaches")
 

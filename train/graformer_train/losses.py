@@ -8,6 +8,7 @@ from graformer_train.views import Batch
 
 _GUESSED_BONE_WEIGHT, _SEEN_BONE_WEIGHT = 0.3, 0.05
 _ROOTLESS_WEIGHT = 0.4
+_JOINED_HANDS_WEIGHT, _JOINED_HANDS_M = 0.15, 0.18
 _STEADINESS_WEIGHT = 0.15
 _NUDGED_EVERY = 16  # one pose in this many is run twice, to see how far a nudge moves it
 _TEACHER_WEIGHT = 0.7
@@ -23,6 +24,8 @@ class Objective(nn.Module):
         self.mixed_precision = mixed_precision
         self.joints = [joint for joint, _ in network.skeleton.bones]
         self.parents = [parent for _, parent in network.skeleton.bones]
+        names = network.skeleton.joint_names
+        self.wrists = (names.index("left_wrist"), names.index("right_wrist")) if network.skeleton.has_body else None
 
     def forward(self, batch: Batch, taught: Tensor | None = None) -> Tensor:
         """The loss on a batch. `taught` is what a teacher makes of the same inputs."""
@@ -57,7 +60,15 @@ class Objective(nn.Module):
         stretch = (self._bone_lengths(poses) - self._bone_lengths(targets)).abs()
         both_seen = seen[:, self.joints] & seen[:, self.parents]
         bones = (stretch * torch.where(both_seen, _SEEN_BONE_WEIGHT, _GUESSED_BONE_WEIGHT)).mean(dim=1)
-        return ((place + bones) * seen.any(dim=1)).mean()
+        return ((place + bones + self._parted_hands(poses, targets)) * seen.any(dim=1)).mean()
+
+    def _parted_hands(self, poses: Tensor, targets: Tensor) -> Tensor | float:
+        """Hands that touch look just like hands that are one behind the other, and parting them is the worse error."""
+        if self.wrists is None:
+            return 0.0
+        left, right = self.wrists
+        gap, true_gap = (joints[:, left] - joints[:, right] for joints in (poses, targets))
+        return _JOINED_HANDS_WEIGHT * (_length(true_gap) < _JOINED_HANDS_M) * _length(gap - true_gap)
 
     def _bone_lengths(self, poses: Tensor) -> Tensor:
         return _length(poses[:, self.joints] - poses[:, self.parents])

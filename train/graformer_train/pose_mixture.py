@@ -11,14 +11,14 @@ import torch
 
 from graformer_deploy.pose.skeleton import H36M17
 from graformer_train.draws import Draws
-from graformer_train.feeds import Motion
+from graformer_train.loaders import PoseSampler
 
 _CLUSTERS, _RANK, _POSES, _ROUNDS = 96, 12, 100_000, 20
 
 
 def fit_mixture(motion: np.ndarray) -> dict[str, np.ndarray]:
     """Each cluster's share, mean and main axes, for h36m17 poses turned so that the left hip points along x."""
-    poses = Motion(torch.from_numpy(motion), H36M17).draw(Draws(_POSES, 0, torch.device("cpu")))
+    poses = PoseSampler(torch.from_numpy(motion), H36M17).draw(Draws(_POSES, 0, torch.device("cpu")))
     ground = torch.view_as_complex(poses[..., :2].contiguous())
     poses[..., :2] = torch.view_as_real(ground * (ground[:, 4] - ground[:, 1]).sgn().conj()[:, None])
     rows = poses.flatten(1)

@@ -81,14 +81,14 @@ def _paper_hands(dataset: str, epochs: int) -> Recipe:
     return Recipe(model=model, skeleton="hand21", dataset=dataset, epochs=epochs, decay_epochs=30)
 
 
-def _any_camera(model: ModelConfig, steps: int, skeleton: str = "body16", dataset: str = "npz") -> Recipe:
+def _any_camera(model: ModelConfig, steps: int, batch_size: int, skeleton: str, dataset: str = "npz") -> Recipe:
     return Recipe(
         model=replace(model, dropout=0.0, inner_dropout=0.0, joint_bias=True),  # fresh views each step regularise
         skeleton=skeleton,
         dataset=dataset,
         normalisation="person",
         steps=steps,
-        batch_size=256,
+        batch_size=batch_size,
         loss="mpjpe",
         optimizer="muon",
         learning_rate=2e-3,
@@ -105,9 +105,10 @@ RECIPES = {
     "obman": _paper_hands("obman", 900),
     "ganerated": _paper_hands("ganerated", 900),
     "fhad": _paper_hands("fhad", 3000),
-    "body": _any_camera(PRESETS["base"], 52_000),
-    "body-small": _any_camera(PRESETS["small"], 50_000),
-    "hand": _any_camera(replace(PRESETS["small"], blocks=3), 13_000, "hand21", "generated-hands"),
+    "body": _any_camera(PRESETS["base"], 40_000, 512, "body16"),
+    "body-feet": _any_camera(replace(PRESETS["small"], blocks=4), 16_000, 512, "body20"),
+    "body-small": _any_camera(PRESETS["small"], 16_000, 512, "body16"),
+    "hand": _any_camera(replace(PRESETS["small"], blocks=3), 13_000, 256, "hand21", "generated-hands"),
 }
 
 

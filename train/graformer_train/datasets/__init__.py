@@ -10,21 +10,23 @@ from graformer_deploy.errors import InputError, naming, parsing
 from graformer_deploy.formats.bvh_reader import is_bvh
 from graformer_deploy.formats.hints import Hints
 from graformer_deploy.formats.pose_files import read_poses
+from graformer_deploy.pose.examples import labels_for
 from graformer_deploy.pose.people import People
-from graformer_deploy.pose.skeleton import HAND21, Skeleton
+from graformer_deploy.pose.skeleton import BODY20, HAND21, Skeleton
 from graformer_deploy.pose.synthetic.hands import generate_hands
 from graformer_deploy.pose.synthetic.scenes import synthetic_poses
-from graformer_train.datasets import h36m, hands, mpi3dhp
+from graformer_train.datasets import h36m, hands, mpi3dhp, public_motion
 
 Split = Literal["train", "test"]
 
-_READERS: dict[str, Callable[[Path, Split], People]] = {
-    "h36m": lambda path, split: h36m.read(path, split, "gt"),
-    "h36m-cpn": lambda path, split: h36m.read(path, split, "cpn_ft_h36m_dbb"),
-    "3dhp": mpi3dhp.read,
-    "obman": hands.read_obman,
-    "fhad": hands.read_fhad,
-    "ganerated": hands.read_ganerated,
+_READERS: dict[str, Callable[[Path, Split, Skeleton], People]] = {
+    "h36m": lambda path, split, _: h36m.read(path, split, "gt"),
+    "h36m-cpn": lambda path, split, _: h36m.read(path, split, "cpn_ft_h36m_dbb"),
+    "3dhp": lambda path, split, _: mpi3dhp.read(path, split),
+    "obman": lambda path, split, _: hands.read_obman(path, split),
+    "fhad": lambda path, split, _: hands.read_fhad(path, split),
+    "ganerated": lambda path, split, _: hands.read_ganerated(path, split),
+    "public-motion": lambda path, split, skeleton: public_motion.read(path, split, skeleton == BODY20),
 }
 _GENERATED_TRAIN, _GENERATED_TEST = 500_000, 5_000
 
@@ -47,8 +49,9 @@ def read_dataset(name: str, path: Path | None, split: Split, skeleton: Skeleton,
             names = "|".join(_READERS)
             raise InputError(f"{path} is a directory with no BVH files; name the data set in it with --dataset {names}")
         return read_poses(path, skeleton, hints)
-    with naming(path), parsing("it is not laid out as its publisher lays it out", KeyError, ValueError, IndexError):
-        poses = _READERS[name](path, split)
-        if not np.isfinite(poses.positions_for(skeleton)).all():
+    with naming(path):
+        with parsing("it is not laid out as its publisher lays it out", KeyError, ValueError, IndexError):
+            poses = _READERS[name](path, split, skeleton)
+        if not np.isfinite(labels_for(poses, skeleton)).all():
             raise InputError("its 3D joints hold NaN or infinity")
         return poses

@@ -19,7 +19,7 @@ def derive_seed(*numbers: int) -> int:
     return int(np.random.SeedSequence(numbers).generate_state(1)[0])
 
 
-class Feed(Protocol):
+class Loader(Protocol):
     size: int
     """Poses in an epoch."""
 
@@ -27,7 +27,7 @@ class Feed(Protocol):
         """The poses of this step, on the device."""
 
 
-class PairFeed:
+class PairLoader:
     """Fixed 2D and 3D pairs, in a new order each epoch. The processes take its batches in turn."""
 
     def __init__(self, inputs: Tensor, targets: Tensor, batch_size: int, seed: int, rank: int, world: int) -> None:
@@ -49,7 +49,7 @@ class PairFeed:
         return self._pairs.take(rows)
 
 
-class Motion:
+class PoseSampler:
     """3D poses to draw from. Bodies are drawn by rarity, and bodies and hands are varied."""
 
     def __init__(self, poses: Tensor, skeleton: Skeleton) -> None:
@@ -60,16 +60,16 @@ class Motion:
     def draw(self, draws: Draws) -> Tensor:
         poses = self.poses[draws.choose(self._cumulative)]
         if self.skeleton.has_body:
-            poses = bodies.vary(poses, self.poses[draws.choose(self._cumulative)], self.skeleton, draws)
+            poses = bodies.repose(poses, self.poses[draws.choose(self._cumulative)], self.skeleton, draws)
         return hands.vary(poses, draws) if self.skeleton.is_hand else poses
 
 
-class MotionFeed:
+class ViewLoader:
     """3D poses, each seen anew by a random camera and detector."""
 
     def __init__(self, poses: Tensor, skeleton: Skeleton, norm: Normalisation, batch_size: int, seed: int) -> None:
         self.size = len(poses)
-        self._motion = Motion(poses, skeleton)
+        self._sampler = PoseSampler(poses, skeleton)
         self._norm = norm
         self._batch_size = batch_size
         self._seed = seed
@@ -78,8 +78,8 @@ class MotionFeed:
         self._views = Batch(torch.empty(0), torch.empty(0))
 
     def sample(self, count: int, seed: int) -> Batch:
-        draws = Draws(count, seed, self._motion.poses.device)
-        return random_views(self._motion.draw(draws), self._motion.skeleton, self._norm, draws)
+        draws = Draws(count, seed, self._sampler.poses.device)
+        return random_views(self._sampler.draw(draws), self._sampler.skeleton, self._norm, draws)
 
     def batch(self, step: int) -> Batch:
         current, place = divmod(step, self._steps_at_once)
