@@ -33,7 +33,8 @@ def join_hands(poses: Tensor, skeleton: Skeleton, draws: Draws) -> Tensor:
     swinging = draws.chance(_SWINGING_SHARE, 1) & upright
     # From -1 to 1 through a swing, which lingers at both ends, and near 0 while the ball is addressed.
     phase = torch.where(draws.chance(0.3, 1), draws.normal(0, 0.08, 1), draws.uniform(-1.3, 1.3, 1).clamp(-1, 1))
-    _take_stance(bones, phase, swinging, skeleton, draws)
+    turned = phase + draws.normal(0, 0.25, 1)  # the body leads the arms
+    _take_stance(bones, turned.clamp(-1, 1), swinging, skeleton, draws)
 
     # Where the hands are, seen from the chest: two angles in radians, and a share of the arms' reach.
     raised = phase.abs()
@@ -41,10 +42,10 @@ def join_hands(poses: Tensor, skeleton: Skeleton, draws: Draws) -> Tensor:
     swing_elevation = draws.normal(-0.9, 0.15, 1) + 1.4 * raised + 1.6 * over_the_shoulder
     swing_reach = 1.02 - raised.square() * draws.uniform(0, 0.3, 1) - 0.35 * over_the_shoulder
     elevation = torch.where(swinging, swing_elevation, draws.normal(-0.5, 0.6, 1))
-    azimuth = torch.where(swinging, phase * draws.uniform(0.3, 1.3, 1), draws.normal(0, 0.4, 1))
+    azimuth = torch.where(swinging, phase * draws.uniform(0.3, 1.8, 1), draws.normal(0, 0.4, 1))
     reach = torch.where(swinging, swing_reach, draws.uniform(0.45, 1.2, 1))
     joined = swinging | draws.chance(_JOINED_SHARE, 1)
-    _grip(bones, elevation.clamp(min=-1.2), azimuth, reach.clamp(max=1.03), joined, skeleton, draws)
+    _grip(bones, elevation.clamp(min=-1.2), azimuth.clamp(-1.4, 1.4), reach.clamp(max=1.03), joined, skeleton, draws)
     return poses_of(bones, skeleton)
 
 
@@ -55,17 +56,17 @@ def _take_stance(bones: Tensor, phase: Tensor, chosen: Tensor, skeleton: Skeleto
     up = draws.constant([0, 0, 1]).expand_as(left)
     forward = torch.linalg.cross(left, up)
     hips_left = rotated(left, up * phase * draws.uniform(0.3, 1.4, 1))
-    apart, crouch = draws.uniform(0, 0.25, 1), draws.uniform(0.03, 0.35, 1)
+    apart, crouch = draws.uniform(0, 0.25, 1), draws.uniform(0.03, 0.6, 1)
     for side, sign in SIDES:
         aim(bones, at(f"{side}_hip"), sign * hips_left, chosen, skeleton)
         leg = -up + sign * apart * left
         aim(bones, at(f"{side}_knee"), leg + forward * crouch + draws.normal(0, 0.08, 3), chosen, skeleton)
-        aim(bones, at(f"{side}_ankle"), leg - forward * crouch / 2 + draws.normal(0, 0.1, 3), chosen, skeleton)
+        aim(bones, at(f"{side}_ankle"), leg - forward * crouch / 3 + draws.normal(0, 0.1, 3), chosen, skeleton)
 
-    tilt = draws.uniform(0.15, 0.8, 1) * (1 - phase.abs() * draws.uniform(0, 0.8, 1))
+    tilt = draws.uniform(0.15, 0.9, 1) * (1 - phase.abs() * draws.uniform(0, 0.8, 1))
     back = unit(up * tilt.cos() + forward * tilt.sin() + left * draws.normal(0, 0.08, 1))
     turn(bones, at("spine"), chosen * rotation_between(bones[:, at("spine")] + bones[:, at("thorax")], back), skeleton)
-    shoulders_left = rotated(unit(left - back * dot(left, back)), back * phase * draws.uniform(1.2, 2.2, 1))
+    shoulders_left = rotated(unit(left - back * dot(left, back)), back * phase * draws.uniform(0.9, 2.1, 1))
     shoulders_left = shoulders_left + back * draws.normal(0, 0.25, 1)  # one hand grips lower than the other
     now = torso_axes(poses_of(bones, skeleton), skeleton)[:, 0]
     turn(bones, at("spine"), chosen * rotation_between(now, shoulders_left), skeleton)

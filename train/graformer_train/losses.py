@@ -8,7 +8,7 @@ from graformer_train.views import Batch
 
 _GUESSED_BONE_WEIGHT, _SEEN_BONE_WEIGHT = 0.3, 0.05
 _ROOTLESS_WEIGHT = 0.4
-_JOINED_HANDS_WEIGHT, _JOINED_HANDS_M = 0.15, 0.18
+_JOINED_HANDS_WEIGHT, _JOINED_HANDS_M = 0.25, 0.18
 _STEADINESS_WEIGHT = 0.15
 _NUDGED_EVERY = 16  # one pose in this many is run twice, to see how far a nudge moves it
 _TEACHER_WEIGHT = 0.7

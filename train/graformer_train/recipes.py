@@ -105,7 +105,7 @@ RECIPES = {
     "obman": _paper_hands("obman", 900),
     "ganerated": _paper_hands("ganerated", 900),
     "fhad": _paper_hands("fhad", 3000),
-    "body": _any_camera(PRESETS["base"], 40_000, 512, "body16"),
+    "body": _any_camera(PRESETS["base"], 39_200, 512, "body16"),
     "body-feet": _any_camera(replace(PRESETS["small"], blocks=4), 16_000, 512, "body20"),
     "body-small": _any_camera(PRESETS["small"], 16_000, 512, "body16"),
     "hand": _any_camera(replace(PRESETS["small"], blocks=3), 13_000, 256, "hand21", "generated-hands"),

@@ -16,7 +16,7 @@ from graformer_train.draws import Draws
 _CLEAN_SHARE = 0.27
 _CUT_SHARE = 0.06  # of views, where an edge of the frame crosses the pose
 _DETECTED_SHARE, _DETECTED_SHARE_CLOSE = 0.5, 0.75  # of bodies, which have a detector's joints and not markers'
-_OVERHEAD_SHARE = 0.35  # of people who lie or lean far over
+_OVERHEAD_SHARE = 0.4  # of people who lie or lean far over
 _NUDGE = 0.02  # of the pose's size: 2 px for a person 5 m from Human3.6M's cameras
 
 
