@@ -16,7 +16,7 @@ from graformer_deploy.kernels.cpu.link import machine_code
 from graformer_deploy.kernels.cpu.processors import PROCESSORS
 from graformer_deploy.kernels.lift.cpu import lift_module
 from graformer_deploy.pose.frontend import Frontend
-from graformer_deploy.pose.geometry import Normalisation, face, gather_joints
+from graformer_deploy.pose.geometry import Normalisation, gather_joints, normalised_view
 from graformer_deploy.pose.lift_probes import flat_network
 from graformer_deploy.pose.operations import ArrayOperations
 from graformer_deploy.pose.prior import likeliest
@@ -297,5 +297,5 @@ def test_training_sees_what_lift_does():
     rays, present = rng.normal(0.2, 0.1, (50, 17, 2)), rng.random((50, 17)) < 0.8
     lifted = BODY.view(BODY.batch(500 + 1145 * rays, "coco17", present, CAMERA))
     joints, has_joint = gather_joints(*map(torch.tensor, (rays, present, BODY.layouts["coco17"])), torch)
-    for ours, theirs in zip(lifted, face(joints, has_joint, BODY16, NORMALISATION, torch), strict=True):
+    for ours, theirs in zip(lifted, normalised_view(joints, has_joint, BODY16, NORMALISATION, torch), strict=True):
         np.testing.assert_allclose(ours, theirs.numpy(), atol=1e-5)

@@ -442,7 +442,9 @@ def gather_joints(points: Array, present: Array, matrix: Array, library: ModuleT
     return library.stack([joints.x, joints.y], -1), joints.weight > 0
 
 
-def face(joints: Array, present: Array, skeleton: Skeleton, norm: Normalisation, library: ModuleType = np) -> View:
+def normalised_view(
+    joints: Array, present: Array, skeleton: Skeleton, norm: Normalisation, library: ModuleType = np
+) -> View:
     """`normalise` for joints (B, J, 2) on the plane z = 1."""
     xp = ArrayOperations(library, joints)
     x, y, turn, enough, _ = normalise(joints[..., 0], joints[..., 1], present, skeleton, norm, xp)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from graformer_deploy.pose.geometry import Normalisation, face, gather_joints
+from graformer_deploy.pose.geometry import Normalisation, gather_joints, normalised_view
 from graformer_deploy.pose.layouts import LAYOUTS, layout_matrix
 from graformer_deploy.pose.skeleton import H36M17, Skeleton
 from graformer_train import cameras, conventions, grips
@@ -86,9 +86,10 @@ def random_views(poses: Tensor, skeleton: Skeleton, norm: Normalisation, draws: 
         nudged = torch.where(by_detector[..., None], detector_nudged, nudged)
         found = torch.where(by_detector, detector_found, found)
 
-    view = face(joints, found, skeleton, norm, torch)
+    view = normalised_view(joints, found, skeleton, norm, torch)
     targets = (poses - poses[:, :1]) @ (view.rotation @ shots.axes).mT
-    return Batch(view.inputs, targets, found & view.valid[:, None], face(nudged, found, skeleton, norm, torch).inputs)
+    nudged_view = normalised_view(nudged, found, skeleton, norm, torch)
+    return Batch(view.inputs, targets, found & view.valid[:, None], nudged_view.inputs)
 
 
 def _random_shots(poses: Tensor, skeleton: Skeleton, draws: Draws) -> _Shots:
