@@ -315,6 +315,7 @@ SAVED_AS = {
     "quoted decimal commas": lambda text: re.sub(r"(-?\d+)\.(\d+)", r'"\1,\2"', text),
     "a BOM and CRLF": lambda text: "\ufeff" + text.replace("\n", "\r\n"),
     "blank rows": lambda text: "\n" + text.replace("\n", "\n\n,,,\n"),
+    "a last row of dashes": lambda text: text + "-,-,-\n" * text[0].isalpha(),
     "a title row": lambda text: "Session 3, camera 2\n" + "," * 99 + "\n" + text,
     "a separator ending each row": lambda text: text.replace("\n", ",\n"),
     "upper case": str.upper,

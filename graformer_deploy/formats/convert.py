@@ -149,20 +149,17 @@ def with_sides(
         return detected.take(is_there & ((detected.side == asked) if asked else True))
     if schema.side and not asked:
         return detected._replace(side=_listed_sides(schema.side, rows, frame))
-    is_labelled = labels is not None and (labels != "").any()
-    side = np.where(labels == "", asked or "", labels) if labels is not None else np.full(len(rows), asked or "")
+    side = np.full(len(rows), "") if labels is None else labels
+    file_tells_sides = schema.side_labels == "z" or (side != "").any()
+    side = np.where(side == "", asked or "", side)
     if schema.side_labels == "z" and lift is not None and detected.depth is not None:
         side = np.where(evidence_of_left(detected, camera, lift, schema.min_score) > 0, "left", "right")
     elif present_points(detected.xy[side == ""], None).any():
-        several = "; for several in a frame, list them in order, as --side left,right" * bool(
-            earlier_alike(frame).any()
-        )
-        raise InputError(
-            f"it does not say which hands are left and which right; add --side left or --side right{several}"
-        )
-    side = np.where((side == "left") != (schema.side_labels == "swapped"), "left", "right")
-    detected = detected._replace(side=side)
-    return detected.take(side == asked) if asked and (is_labelled or schema.side_labels == "z") else detected
+        several = ", or for several in a frame, list them, as --side left,right" if earlier_alike(frame).any() else ""
+        raise InputError(f"it does not say which hands are left and right; add --side left or --side right{several}")
+    is_left = (side == "left") != (schema.side_labels == "swapped")
+    detected = detected._replace(side=np.where(is_left, "left", "right"))
+    return detected.take(detected.side == asked) if asked and file_tells_sides else detected
 
 
 def each_hand(detected: Detections) -> Detections:

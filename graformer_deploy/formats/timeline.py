@@ -59,9 +59,10 @@ def with_levels(rows: Rows, roles: tuple[str, ...]) -> Rows:
     labels, is_dated = dict(rows.labels), has_own_moments(rows.labels)
     videos = [as_text(level.branch) for level, role in zip(rows.levels, roles, strict=True) if role == "videos"]
     for (branch, keyed, _), role in zip(rows.levels, roles, strict=True):
+        is_one_dated_frame = moments_of(labels) is not None and (branch == branch[0]).all()
         if role == "people" and keyed:
             labels.setdefault("track", branch)
-        elif role == "frames" and (is_dated or (moments_of(labels) is not None and (branch == branch[0]).all())):
+        elif role == "frames" and (is_dated or is_one_dated_frame):
             labels.setdefault("name" if keyed else "order", branch)
         elif role == "frames":
             videos = [as_text(labels["name"])] if "name" in labels else videos  # one name or time for all the frames

@@ -43,10 +43,10 @@ def advice_on_scores(people: People, frontend: Frontend, schema: Schema, wanted_
         return float(frontend.prepare(batch).usable.mean())
 
     current = frontend.thresholds(schema.min_score).seen
-    doubt = "; if they are no scores, say so with --values, and otherwise" * (schema.sources["values"] == GUESS)
+    doubt = " if they are no scores, say so with --values, and otherwise" if schema.sources["values"] == GUESS else ""
     for threshold in (0.2, 0.1, 0.05, 0.01, 0.0) if people.scores is not None and len(sample) else ():
         if threshold < current and usable_share(threshold) > wanted_share:
-            return f"too many of their scores are below {current:.2g}{doubt or ';'} add --min-score {threshold:g}"
+            return f"too many of their scores are below {current:.2g};{doubt} add --min-score {threshold:g}"
     return None
 
 

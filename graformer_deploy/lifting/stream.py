@@ -109,7 +109,9 @@ class Stream:
         self._video, self._clock = name, Clock(self._hints.fps)
         self._pipeline: Pipeline | None = None
         self._pipeline_takes: tuple[str | None, Camera | None] = (None, None)
-        self._tracks_by_id: dict[int | str, int] = {}  # where an id is text, or is a number that we had given out
+        self._tracks_by_id: dict[
+            int | str, int
+        ] = {}  # where an id is text, or is a number that we had already given out
         self._own_tracks: dict[int, None] = {}  # which no id in the input named
         self._next_track = 0
 

@@ -36,7 +36,7 @@ class StreamSchema:
 
     def __init__(self, lifter: Lifter, hints: Hints, max_misfit: float) -> None:
         self.camera: Camera | None = None
-        self.why_nobody: InputError | None = None  # is lifted, for as long as that is so
+        self.why_nobody: InputError | None = None  # the reason, for as long as next to nobody has been lifted
         self._lifter, self._hints, self._max_misfit = lifter, replace(hints, levels=None), max_misfit
         self._outcome: Schema | InputError | None = None
         self._trees: list[Any] | None = []  # None once the schema holds

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from functools import lru_cache
+from itertools import product
 
 from graformer_deploy.errors import InputError
 from graformer_deploy.pose.layouts import FILE_LAYOUTS, LAYOUTS
@@ -69,13 +70,10 @@ def layout_of_names(names: Sequence[str], hands: bool, feet: bool = False) -> tu
         return layout, [places.get(name) for name in LAYOUTS[layout]]
 
     if hands and {"left_hand_index_1", "right_hand_index_1"} & set(places):
-        wrists = {f"{side}_hand_wrist": places.get(f"{side}_wrist") for side in ("left", "right")}
-        places = {name: place for name, place in wrists.items() if place is not None} | places
         return as_layout("wholebody133")
-    for side in ("left", "right"):
-        for toe in (
-            places[f"{side}_{name}"] for name in ("foot_index", "toe", "big_toe") if f"{side}_{name}" in places
-        ):
+    named_toes = dict(places)
+    for side, spelling in product(("left", "right"), ("foot_index", "toe", "big_toe")):  # the last is the best
+        if (toe := named_toes.get(f"{side}_{spelling}")) is not None:
             places[f"{side}_toe"] = places[f"{side}_big_toe"] = toe
     for layout in ("hand21", "h36m17", "body16"):
         if set(LAYOUTS[layout]) <= set(places):

@@ -47,7 +47,7 @@ def settle_layout(trials: Trials, schema: Schema) -> Schema:
     schema = schema.settled(FILE, layout=sample.layout)
     if schema.layout is None:
         return schema.settled(GUESS, layout=_best_layout(trials, schema, whole, parts))
-    if schema.layout not in whole + parts * bool(asked) and len(known[schema.layout]) != count:
+    if schema.layout not in (whole + parts if asked else whole) and len(known[schema.layout]) != count:
         raise InputError(
             f"it has {count} points for each person, and layout {schema.layout} has {len(known[schema.layout])}"
         )
@@ -77,7 +77,8 @@ def _candidates(sample: Rows, schema: Schema) -> tuple[list[str], list[str]]:
     whole = [name for name in known if len(known[name]) == count and name != "body20"]  # a Kinect has 20 too
     if are_words(sample.point_names) or schema.skeleton.is_hand:
         return whole, []
-    parts = [name for name in ("mpi15",) * bool(sample.point_names) + _OFTEN_SAVED_IN_PART if len(known[name]) > count]
+    larger = ("mpi15", *_OFTEN_SAVED_IN_PART) if sample.point_names else _OFTEN_SAVED_IN_PART
+    parts = [name for name in larger if len(known[name]) > count]
     # Numbered points that were never found, or never saved, leave gaps.
     has_gaps, may_end_early = len(numbers) < count, count != 20 and set(whole) <= set(FILE_LAYOUTS)
     return (whole + parts, []) if sample.point_names and (has_gaps or may_end_early) else (whole, parts)

@@ -58,9 +58,11 @@ def _extras(numbers: np.ndarray, columns: tuple[str, ...] | None, counts: tuple[
             yield width - 51, 0  # YOLO's box, and COCO's 17 points
         if rest == 56 and not (np.abs(start[:, before:]) > 2).any():  # after YOLO's class and box, or before MoveNet's
             yield (before + 5, 0) if is_whole[before] else (before, 5)
-        yield from [(before, 1)] * bool(ends_in_a_class)
+        if ends_in_a_class:
+            yield before, 1
         yield before, 0
-    yield from [(0, 1)] * bool(is_whole[-1] and not is_whole[-3:-1].all())
+    if is_whole[-1] and not is_whole[-3:-1].all():
+        yield 0, 1
 
 
 def _point_width(run: np.ndarray, counts: tuple[int, ...], values: tuple[str, ...] | None) -> int | None:
@@ -99,7 +101,8 @@ def _leading_counts(rows: np.ndarray, is_whole: np.ndarray) -> int:
         return 0
     for place, column in enumerate(rows[:, :2].T):
         steps = np.diff(column)
-        counts = column.max() < 20 or (((steps == 0) | (steps == 1)).all() and (column[0] <= 1 or steps.all()))
+        counts_up = np.isin(steps, (0, 1)).all() and (column[0] <= 1 or steps.all())
+        counts = counts_up or column.max() < 20
         if not is_whole[place] or np.isnan(column).any() or (is_whole[2:].all() and not counts):
             return place
     return 2 if (rows[:, :2] > 0).any() else 0  # otherwise the first point was never found

@@ -25,7 +25,7 @@ def settle_values(sample: Rows, schema: Schema) -> Schema:
     scores = scores[(xy > 0).any(axis=2) & np.isfinite(scores)]
     if depth is not None and xy.shape[1] == 21 and not scores.any():
         return schema.settled("MediaPipe", score_scale="none")  # its hands have a visibility, which it leaves at 0
-    if np.mean((scores < 0) & (scores != -1)) > 0.02 and scores.max() > 1:
+    if (scores > 1).any() and np.mean((scores < 0) & (scores != -1)) > 0.02:
         return schema.settled(GUESS, score_scale="logit")
     top = np.quantile(scores[scores > 0], 0.95) if (scores > 0).any() else 0
     if top <= MAX_SCORE:

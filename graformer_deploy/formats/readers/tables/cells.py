@@ -146,7 +146,8 @@ class Table:
                 if keep_blanks and len(cells) >= needed:
                     blanks.append(row)
                 continue
-            if cells in header:  # files that were joined end to end repeat it
+            only_dashes = not keep_blanks and all(cell.strip().lower() in _BLANKS for cell in cells)
+            if only_dashes or cells in header:  # files that were joined end to end repeat it
                 continue
             if len(cells) <= min(numeric) and re.search(r"\d", cells[0]):  # a frame with nobody in it
                 cells += [""] * (needed - len(cells))

@@ -43,7 +43,7 @@ def as_plain_tree(tree: Any) -> tuple[Any, list[str]]:
 
 
 def _checked(content: Any, kind: Any, owner: str) -> Any:
-    with parsing(f"it is not laid out as {owner}'s files are", msgspec.ValidationError):
+    with parsing(f"it is not laid out as {owner}'s files are", msgspec.ValidationError, UnicodeError):
         return msgspec.convert(content, kind)
 
 
