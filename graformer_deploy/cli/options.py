@@ -21,18 +21,6 @@ Model = Annotated[str, Argument(help="body, body-small, body-feet, hand, a check
 Backend = Annotated[str | None, Option(help=f"One of {', '.join(BACKENDS)}.")]
 Threads = Annotated[int | None, Option(min=1, help="CPU threads. By default, every core.")]
 
-Layout = Annotated[str | None, Option(help="The file's joint order, such as coco17, where it does not say.")]
-ImageSize = Annotated[str | None, Option(metavar="WxH", help="The size in pixels of the file's images.")]
-Focal = Annotated[float | None, Option("--focal-px", help="The camera's focal length in pixels.")]
-CameraFile = Annotated[
-    Path | None,
-    Option("--camera", help="A calibration from OpenCV, ROS, Kalibr, Pose2Sim, Anipose, RealSense or Open3D."),
-]
-Axes = Annotated[str | None, Option(help="xy (x, then y down), yx (as MoveNet has them) or y-up.")]
-Side = Annotated[
-    str | None, Option(help="For hands: left or right; left,right for a frame's in order; or by id, as 7=left,9=right.")
-]
-
 Heads = Annotated[int | None, Option(min=1, help="Official checkpoints: attention heads (4).")]
 SkeletonName = Annotated[
     str | None, Option("--skeleton", help="Official checkpoints: body16, body20, h36m17, hand21 or edges like 0-1,1-2.")
@@ -43,12 +31,16 @@ PoseRadius = Annotated[float | None, Option(help="Official checkpoints: the size
 
 
 def hints(
-    layout: Layout = None,
-    image_size: ImageSize = None,
-    focal_px: Focal = None,
-    side: Side = None,
-    camera: CameraFile = None,
-    axes: Axes = None,
+    layout: Annotated[str | None, Option(help="The file's joint order, such as coco17, where it does not say.")] = None,
+    image_size: Annotated[str | None, Option(metavar="WxH", help="The size in pixels of the file's images.")] = None,
+    focal_px: Annotated[float | None, Option(help="The camera's focal length in pixels.")] = None,
+    side: Annotated[
+        str | None, Option(help="Hands: left or right; left,right for a frame's in order; or by id, as 7=left,9=right.")
+    ] = None,
+    camera: Annotated[
+        Path | None, Option(help="A calibration from OpenCV, ROS, Kalibr, Pose2Sim, Anipose, RealSense or Open3D.")
+    ] = None,
+    axes: Annotated[str | None, Option(help="xy (x, then y down), yx (as MoveNet has them) or y-up.")] = None,
     camera_name: Annotated[str | None, Option(help="Which of the calibration's cameras, if it has several.")] = None,
     size_check: Annotated[bool, Option(help="Stop where the points clearly do not suit the image size.")] = True,
     coordinates: Annotated[str | None, Option(help="pixels, or fractions, percent or permille of the image.")] = None,
@@ -112,6 +104,8 @@ def hints(
 def with_hints(command: Callable[..., None]) -> Callable[..., None]:
     """Gives a command every option of `hints`, in place of its keyword parameter of that name."""
     options = inspect.signature(hints).parameters
+    for option in options.values():
+        option.annotation.__metadata__[0].rich_help_panel = "Reading the file"
 
     @functools.wraps(command)
     def run(**arguments: Any) -> None:
