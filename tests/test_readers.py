@@ -298,6 +298,7 @@ def _zip(member):
         (b"version https://git-lfs.github.com/spec/v1\n", "Git LFS"),
         ("nose_x,nose_y".encode("utf-16"), "UTF-16"),
         (b'{"name": "app", "version": 2}', "its keys are name, version"),
+        (rb'{"images": [{"\ud800": 1}], "annotations": []}', "not laid out as COCO's"),
         (b"epoch,loss\n1,0.5\n", "its first are epoch, loss"),
         ((files.CASES / "pixels.trc").read_bytes().replace(b"px", b"mm"), "3D markers"),
     ],

@@ -36,10 +36,11 @@ def advice_on_scores(people: People, frontend: Frontend, schema: Schema, wanted_
     """The highest threshold that would leave this share of the people with enough joints, as a flag to add."""
     assert people.keypoints_px is not None
     rows = np.flatnonzero(present_points(people.keypoints_px, None).any(axis=1))
-    sample = people[rows[:: max(1, len(rows) // 128)]]
+    rows = rows[:: max(1, len(rows) // 128)]
+    sample, points = people[rows], people.keypoints_px[rows]
 
     def usable_share(threshold: float) -> float:
-        batch = frontend.batch(sample.keypoints_px, sample.layout, sample.scores, sample.camera, sample.side, threshold)
+        batch = frontend.batch(points, sample.layout, sample.scores, sample.camera, sample.side, threshold)
         return float(frontend.prepare(batch).usable.mean())
 
     current = frontend.thresholds(schema.min_score).seen
