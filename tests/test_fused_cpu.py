@@ -16,7 +16,7 @@ from helpers import ROOT, drift_mm, random_checkpoint, unavailable
 from graformer_deploy import Lifter, UnavailableError
 from graformer_deploy.bundle.config import PRESETS, ModelConfig
 from graformer_deploy.bundle.directory import read_bundle
-from graformer_deploy.export.fused_cpu import choose_plans
+from graformer_deploy.export.cpu_precision import choose_plans
 from graformer_deploy.export.job import Job
 from graformer_deploy.kernels.cpu.arithmetic import Float32, Int16, fastest_narrow
 from graformer_deploy.kernels.cpu.build import build_kernel
@@ -24,6 +24,7 @@ from graformer_deploy.kernels.cpu.plan import PrecisionPlan
 from graformer_deploy.kernels.cpu.processors import PROCESSORS
 from graformer_deploy.model.fold import fold
 from graformer_deploy.pose.frontend import Frontend
+from graformer_deploy.pose.geometry import Normalisation
 from graformer_deploy.pose.skeleton import BODY16, H36M17, HAND21, parse_skeleton
 from graformer_deploy.runtime.fused_cpu import FusedCpuRunner
 from graformer_deploy.runtime.threads import share_out
@@ -130,9 +131,10 @@ def test_the_bundles_own_code_and_its_recorded_drift(execute, bundle, instructio
     """On Arm the recorded drift is a simulation's, which this holds to the real code's."""
     opened = read_bundle(bundle)
     (artifact,) = (a for a in opened.manifest.artifacts if a.code and a.code.instructions == instructions)
-    inputs, expected = (array[:24] for array in opened.probes)
+    is_emulated = bool(TOOLS[instructions][1])
+    inputs, expected = (array[: 24 if is_emulated else None] for array in opened.probes)
     drift = drift_mm(execute(opened.files[artifact.file], artifact.code, inputs), expected)
-    assert artifact.code.arithmetic == ("FP16" if instructions == "neon" else "16-bit integer")
+    assert artifact.code.arithmetic.split(",")[0] == ("FP16" if instructions == "neon" else "16-bit integer")
     assert drift < (1 if instructions == "neon" else 0.3)
     assert drift == pytest.approx(artifact.mean_drift_mm, rel=0.3)
 
@@ -153,16 +155,35 @@ def test_a_16_bit_sum_cannot_overflow(inputs):
     np.testing.assert_allclose(stored * scales, weights, atol=0.01)
 
 
+def chosen_plans(model, precision, budget_mm, *instructions):
+    frontend = Frontend.of(BODY16, Normalisation("person", 1.0))
+    job = Job(model, precision, 1, [], None, None, frontend, budgets_mm={precision: budget_mm})
+    return choose_plans(job, [PROCESSORS[name] for name in instructions])
+
+
 def test_a_tight_budget_gets_finer_arithmetic():
-    checkpoint = random_checkpoint(ModelConfig(blocks=1, width=32), BODY16)
-    network, frontend = checkpoint.network, Frontend.of(BODY16, checkpoint.normalisation)
+    model, _ = case(ModelConfig(blocks=1, width=32), BODY16)
 
     def chosen(precision, budget_mm):
-        job = Job(fold(network), precision, 1, [], None, network.config, frontend, budgets_mm={precision: budget_mm})
-        return [plan.description for plan in choose_plans(job, [PROCESSORS["avx2"], PROCESSORS["neon"]])]
+        return [plan.arithmetic.name for plan in chosen_plans(model, precision, budget_mm, "avx2", "neon")]
 
     assert chosen("fp16", 5) == ["16-bit integer", "FP16"]
     assert chosen("fp16", 1e-4) == chosen("fp32", 5) == ["FP32", "FP32"]
+
+
+def test_an_fp16_bundle_gives_eight_bits_only_to_gemms_that_hardly_matter():
+    model, _ = case(ModelConfig(blocks=1, width=32), BODY16)
+    faint = model.products()["layers.1.down"]
+    faint.weight = faint.weight / 1000  # so that neither it nor the GEMM that feeds it adds much to the stream
+    with_dot_products, without = chosen_plans(model, "fp16", 0.03, "avxvnni", "avx2")
+    assert set(with_dot_products.int8_scales) == {"layers.1.up", "layers.1.down"}
+    assert with_dot_products.description == "16-bit integer, 8-bit in 2 of 6 GEMMs"
+    assert not without.int8_scales
+
+
+def test_an_fp16_bundle_spends_under_a_third_of_its_budget_on_x86(bundle):
+    artifacts = [each for each in read_bundle(bundle).manifest.artifacts if each.code]
+    assert max(each.worst_kind_drift_mm for each in artifacts if not PROCESSORS[each.code.instructions].is_arm) < 1 / 3
 
 
 @pytest.fixture(scope="module")

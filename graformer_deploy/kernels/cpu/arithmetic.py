@@ -64,6 +64,9 @@ class Float32(Arithmetic):
 class Scaled(Arithmetic):
     """Narrow operands. Each output's weights have a scale, and so does each joint's input, found at run time."""
 
+    def tile(self, processor: Processor) -> tuple[int, int]:
+        return processor.narrow_tile or processor.tile
+
     def input_levels(self, inputs: int) -> float:
         """What a row's largest magnitude becomes, in a GEMM with this many inputs."""
         raise NotImplementedError

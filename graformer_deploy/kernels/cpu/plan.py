@@ -32,7 +32,7 @@ class PrecisionPlan:
     def description(self) -> str:
         int8, total = len(self.int8_scales), len(self.model.products())
         if 0 < int8 < total:
-            return f"{Int8.name} in {int8} of {total} GEMMs, else {self.arithmetic.name}"
+            return f"{self.arithmetic.name}, 8-bit in {int8} of {total} GEMMs"
         return Int8.name if int8 else self.arithmetic.name
 
     def simulate(self, inputs: np.ndarray) -> np.ndarray:

@@ -14,6 +14,8 @@ class Processor:
     vector_bytes: int
     tile: tuple[int, int]
     """The most rows and vectors of accumulators that stay in registers, beside a row of its right operand."""
+    narrow_tile: tuple[int, int] | None = None
+    """The same for narrow operands, where another shape is faster."""
     dot_products: bool = False
     """Whether it sums 8-bit products exactly. AVX2's saturate, and the way around that is no faster than 16 bits."""
     half_floats: bool = False
@@ -48,7 +50,16 @@ _NEON = f"{_ARMV8},+dotprod,+fullfp16"
 
 _ROWS = (
     Processor("avx512", _X86, _AVX512, vector_bytes=64, tile=(9, 3), dot_products=True, prefetch_bytes=8192),
-    Processor("avxvnni", _X86, _AVX_VNNI, vector_bytes=32, tile=(4, 3), dot_products=True, prefetch_bytes=8192),
+    Processor(
+        "avxvnni",
+        _X86,
+        _AVX_VNNI,
+        vector_bytes=32,
+        tile=(6, 2),
+        narrow_tile=(4, 3),
+        dot_products=True,
+        prefetch_bytes=8192,
+    ),
     Processor("avx2", _X86, _AVX2, vector_bytes=32, tile=(6, 2), prefetch_bytes=8192),
     Processor("sse2", _X86, _SSE2, vector_bytes=16, tile=(2, 4)),
     Processor(
