@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-device test-ros test-windows test-torch-tensorrt test-apps lint server
+.PHONY: demo test test-device test-ros test-windows test-torch-tensorrt test-apps lint server benchmarks
 
 demo: .venv/installed-demo
 	$(BIN)/gfdeploy compile --precision fp16
@@ -38,6 +38,11 @@ lint: .venv/installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# Rewrites the figures in docs/benchmarks.md, and its chart.
+benchmarks: .venv/installed-dev
+	$(BIN)/pip install --quiet --no-deps openvino
+	$(BIN)/python benchmarks/refresh.py
 
 server: .venv/server
 

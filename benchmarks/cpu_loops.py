@@ -1,4 +1,4 @@
-"""The inner loops of the CPU kernel's weight products, read from the shipped code: their spills, and what llvm-mca
+"""The inner loops of the CPU kernel's GEMMs, read from the shipped code: their spills, and what llvm-mca
 makes of them. This is a model of each core's pipelines, not a measurement. It needs llvm-mca 17 or later.
 
 python benchmarks/cpu_loops.py [MODEL]
@@ -9,7 +9,7 @@ import subprocess
 import sys
 from collections.abc import Iterator
 
-from cpu_floor import plan_for
+from cpu_profile import plan_for
 
 from graformer_deploy.kernels.cpu.build import write_module
 from graformer_deploy.kernels.cpu.plan import PrecisionPlan
@@ -18,8 +18,15 @@ from graformer_deploy.kernels.emit import optimise, target_machine
 from graformer_deploy.model.fold import fold
 from graformer_deploy.model.load import load_model
 
-CORES = {"avx512": "icelake-server", "avx2": "haswell", "neon": "neoverse-n1"}  # the N1 is a Cortex-A76 for servers
-MULTIPLICATION = re.compile(r"^\s*(vfmadd\w+|vpdp\w+|vpmaddwd|fmla|fmul|sdot)\s", re.MULTILINE)
+CORES = {
+    "avx512": "icelake-server",
+    "avxvnni": "alderlake",
+    "avx2": "haswell",
+    "sse2": "silvermont",
+    "neon": "neoverse-n1",  # a Cortex-A76 for servers
+    "armv8": "cortex-a72",
+}
+MULTIPLICATION = re.compile(r"\s(vfmadd\w+|vpdp\w+|v?pmaddwd|mulps|fmla|fmul|sdot|smlal2?)\s")
 SPILL = re.compile(r"(16|32|64)-byte (Folded )?(Spill|Reload)")
 LOOP = re.compile(r"^(\.LBB\w+):.*\n((?:(?!\.LBB).*\n)*?)\s+(?:j\w+|b\.\w+|cbnz\s+\w+,)\s+\1\n", re.MULTILINE)
 
@@ -47,7 +54,7 @@ def main(name: str = "body") -> None:
             loops = list(inner_loops(plan, processor))
             spills = sum(len(SPILL.findall(loop)) for loop in loops)
             widest = max(loops, key=lambda loop: (len(MULTIPLICATION.findall(loop)), len(loop)))
-            products, instructions = len(MULTIPLICATION.findall(widest)), len(re.findall(r"^\t[a-z]", widest, re.M))
+            products, instructions = len(MULTIPLICATION.findall(widest)), len(re.findall(r"^\t[a-z{]", widest, re.M))
             print(
                 f"{processor.instructions}, {plan.description}: {spills} spills in {len(loops)} loops. The widest has "
                 f"{products} multiplications in {instructions} instructions: "

@@ -77,6 +77,11 @@ def test_a_bundle_is_not_stripped_in_place(tmp_path):
     assert read_bundle(bundle).checkpoint
 
 
+def test_check_and_bench_do_without_the_checkpoint(lean):
+    assert [row["passed"] for row in report("check", lean)["results"] if row["backend"] == "fused-cpu"] == [True]
+    assert "fused-cpu" in [row["backend"] for row in report("bench", lean, "--seconds", 0.01)["results"]]
+
+
 @pytest.mark.device
 def test_the_runtime_distribution_runs_a_stripped_bundle(lean, tmp_path):
     programs = ROOT / ".venv/device/bin"
