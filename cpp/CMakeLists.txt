@@ -49,8 +49,8 @@ endfunction()
 graformer_part(graformer_core
   src/bundle.cpp src/c_api.cpp src/calibration.cpp src/camera.cpp src/document.cpp src/entry_point.cpp
   src/fused_cpu.cpp src/lift_code.cpp src/lift_probes.cpp src/lifter.cpp src/machine_code.cpp src/messages.cpp
-  src/pipeline.cpp src/processor.cpp src/request.cpp src/sha256.cpp src/smoother.cpp src/tracker.cpp src/workers.cpp
-  src/system_$<IF:$<BOOL:${WIN32}>,windows,linux>.cpp)
+  src/pipeline.cpp src/processor.cpp src/request.cpp src/sha256.cpp src/smoother.cpp src/thread_pool.cpp
+  src/tracker.cpp src/system_$<IF:$<BOOL:${WIN32}>,windows,linux>.cpp)
 
 if(NOT TARGET nlohmann_json::nlohmann_json)  # a parent project may have fetched it
   find_package(nlohmann_json 3.9 REQUIRED)

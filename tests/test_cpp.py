@@ -131,7 +131,8 @@ def test_the_example_builds_against_the_installed_library(default_build, install
     assert float(re.search(r"^head +\S+ +(\S+)", printed, re.MULTILINE)[1]) < -0.5  # above the pelvis
     assert "passed over fused: this library was built without the fused backend" in printed
     assert re.search(r"^fused-cpu fp16 .*loaded in", printed, re.MULTILINE)
-    assert re.findall(r"^(\w+) +batch 4.*median", printed, re.MULTILINE) == ["run", "lift", "pipeline"]
+    timed = re.findall(r"^(\S+) +(\w+) +batch 4.*median", printed, re.MULTILINE)
+    assert timed == [(api, call) for api in ("C++", "C") for call in ("run", "lift", "pipeline")]
 
 
 def test_only_the_public_names_are_exported(installed):

@@ -65,6 +65,15 @@ def test_a_track_ends_after_30_frames_unseen(replay):
     assert replay([(rows, number / 30) for number, rows in enumerate(frames)]).tracks.tolist() == [0, 0, 1]
 
 
+def test_a_track_that_was_forgotten_stays_so_when_the_clock_goes_back(replay):
+    person, nobody = np.dstack([vectors("body").batch.pixels[:1], np.ones((1, 17))]), np.empty((0, 17, 3))
+    moved = person.copy()
+    moved[0, 9, 0] += 40  # a wrist
+    returned = replay([(person, 0), (nobody, 1.5), (moved, 0.03125)])
+    assert returned.tracks.tolist() == [0, 0]
+    assert_poses(returned.poses[48:], replay([(moved, 0)]).poses, within_mm=0)
+
+
 def test_points_with_no_scores_no_camera_and_no_smoothing(replay, python_lifter):
     video = [(rows[..., :2], time_s) for rows, time_s in walking_crowd(python_lifter.frontend, "coco17", 3, 8)]
     pipeline = Pipeline(python_lifter, "coco17", smooth=False)

@@ -35,6 +35,7 @@ def windows(workspace):
     for folder in ("include/nlohmann", "share/cmake/nlohmann_json"):
         shutil.copytree(Path("/usr", folder), json_prefix / folder, dirs_exist_ok=True)
     options = [f"-DCMAKE_PREFIX_PATH={json_prefix}", f"-DCUDA_INCLUDE_DIR={cuda_include_dir()}", "-DGRAFORMER_YAML=OFF"]
+    options.append("-DCMAKE_UNITY_BUILD=OFF")  # as a user's is, which shows a missing #include
     built = build(workspace / "cpp-windows", [*cross_options("Windows", MINGW), *options], ["driver", "c_driver"])
 
     shutil.copy(built / "_deps/graformer-build/libgraformer.dll", built)

@@ -35,7 +35,7 @@ Artifacts for_libtorch(const Bundle& bundle) {
   fail("the bundle holds no FP32 TorchScript");
 }
 
-// The engine, or else the graph, of the bundle's precision. An INT8 bundle has FP16 too, in case its INT8 cannot serve.
+// The engine, or else the graph, of the bundle's precision. An INT8 bundle has FP16 too, to fall back on.
 Artifacts for_tensorrt(const Bundle& bundle) {
   std::vector<std::string> precisions{bundle.precision};
   if (bundle.precision == "int8") precisions.push_back("fp16");
@@ -125,7 +125,7 @@ Artifacts best_of_each_precision(const Artifacts& artifacts) {
   return best;
 }
 
-// The first of the backend's precisions that serves. Why each other one does not is added to `causes`.
+// The first of the backend's precisions that opens. Why each other one does not is added to `causes`.
 std::optional<OpenBackend> try_backend(const Bundle& bundle, const BackendRow& row, unsigned threads,
                                        std::vector<std::string>& causes) {
   Artifacts artifacts;

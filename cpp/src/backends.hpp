@@ -1,4 +1,4 @@
-// Choosing a backend, and the gate that each passes before it serves.
+// Choosing a backend, and checking it on the probe poses before it is used.
 #pragma once
 
 #include "runner.hpp"

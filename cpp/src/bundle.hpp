@@ -1,4 +1,4 @@
-// A bundle's manifest, and its files as their hashes vouch for them. docs/formats.md describes the fields.
+// A bundle's manifest, and its files checked against their hashes. docs/formats.md describes the fields.
 #pragma once
 
 #include <cstdint>

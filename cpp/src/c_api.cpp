@@ -78,8 +78,9 @@ graformer_status make_handle(Handle** handle, Make make) noexcept {
 Side side_of(graformer_side side) {
   if (side == GRAFORMER_SIDE_LEFT) return Side::Left;
   if (side == GRAFORMER_SIDE_RIGHT) return Side::Right;
-  if (side != GRAFORMER_SIDE_UNKNOWN)
+  if (side != GRAFORMER_SIDE_UNKNOWN) {
     fail("a side is ", side, "; expected GRAFORMER_SIDE_LEFT or GRAFORMER_SIDE_RIGHT");
+  }
   return Side::Unknown;
 }
 
@@ -88,8 +89,9 @@ class Sides {
  public:
   Sides(const graformer_side* sides, std::size_t people) {
     check_arrays(people, {});
-    for (std::size_t person = 0; sides != nullptr && person < people; ++person)
+    for (std::size_t person = 0; sides != nullptr && person < people; ++person) {
       sides_.push_back(side_of(sides[person]));
+    }
   }
 
   const Side* data() const { return sides_.empty() ? nullptr : sides_.data(); }
@@ -156,8 +158,9 @@ graformer_status graformer_camera_from_opencv(const double matrix[9], const doub
                                               double width, double height, graformer_camera** camera) {
   return make_handle(camera, [&] {
     constexpr std::size_t kMostCoefficients = 14;
-    if (coefficients > kMostCoefficients)
+    if (coefficients > kMostCoefficients) {
       fail("distortion has ", coefficients, " coefficients; expected OpenCV's 4, 5 or 8");
+    }
     if (coefficients > 0) required(distortion, "the distortion");
     std::array<double, 9> rows{};
     std::copy_n(required(matrix, "the camera matrix"), rows.size(), rows.begin());
@@ -229,9 +232,9 @@ graformer_status graformer_lift(graformer_lifter* lifter, const float* pixels, s
   return status_of([&] {
     Lifter& model = required(lifter, "the lifter")->lifter;
     const Sides sides(required(input, "the input")->sides, people);
-    std::vector<Details> found(details != nullptr ? people : 0);
-    model.lift(pixels, people, input_of(*input, sides), poses, found.empty() ? nullptr : found.data());
-    if (details != nullptr) copy_details(found, model.joints(), *details);
+    std::vector<Details> per_person(details != nullptr ? people : 0);
+    model.lift(pixels, people, input_of(*input, sides), poses, per_person.empty() ? nullptr : per_person.data());
+    if (details != nullptr) copy_details(per_person, model.joints(), *details);
   });
 }
 

@@ -93,8 +93,9 @@ Node chosen_camera(const Node& document, std::string_view name) {
   std::vector<std::string> listed;
   for (const Node& camera : cameras) {
     const Node* own_name = field(camera, "name");
-    if (name.empty() || camera.key == name || (own_name != nullptr && own_name->text == name))
+    if (name.empty() || camera.key == name || (own_name != nullptr && own_name->text == name)) {
       chosen.push_back(&camera);
+    }
     listed.push_back("'" + camera.key + "'");
   }
   if (chosen.size() != 1) fail("its cameras are ", first_line(joined(listed, ", ")), "; pick one by its name");

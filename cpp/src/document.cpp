@@ -38,26 +38,26 @@ Node parse_json(const std::string& content) try {
 
 #if defined(GRAFORMER_YAML)
 
-// Aliases can make a small file a huge tree, so each node and letter is taken from `room`.
-Node from_yaml(const YAML::Node& value, int depth, std::size_t& room) {
+// Aliases can make a small file a huge tree, so each node and character is charged to `budget`.
+Node from_yaml(const YAML::Node& value, int depth, std::size_t& budget) {
   const std::size_t size = 1 + value.Scalar().size();
-  if (size > room) fail("its aliases repeat too much for a calibration file");
-  room -= size;
+  if (size > budget) fail("its aliases repeat too much for a calibration file");
+  budget -= size;
   Node node;
   node.text = value.Scalar();
   if (depth == kMaxDepth || !(value.IsMap() || value.IsSequence())) return node;
   node.kind = value.IsMap() ? Node::Kind::Map : Node::Kind::List;
   for (const auto& item : value) {
-    node.items.push_back(from_yaml(value.IsMap() ? item.second : item, depth + 1, room));
-    if (value.IsMap()) node.items.back().key = from_yaml(item.first, kMaxDepth, room).text;
+    node.items.push_back(from_yaml(value.IsMap() ? item.second : item, depth + 1, budget));
+    if (value.IsMap()) node.items.back().key = from_yaml(item.first, kMaxDepth, budget).text;
   }
   return node;
 }
 
 Node parse_yaml(std::string content) try {
   if (content.rfind("%YAML", 0) == 0) content[0] = '#';  // OpenCV's first line is not valid YAML
-  std::size_t room = 2 * content.size() + 10'000;
-  return from_yaml(YAML::Load(content), 0, room);
+  std::size_t budget = 2 * content.size() + 10'000;
+  return from_yaml(YAML::Load(content), 0, budget);
 } catch (const YAML::DeepRecursion&) {
   fail("it cannot be parsed (too deeply nested)");
 } catch (const YAML::Exception& error) {

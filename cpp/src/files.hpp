@@ -11,8 +11,8 @@ namespace graformer {
 
 // In UTF-8, which on Windows string() is not.
 inline std::string utf8_of(const std::filesystem::path& path) {
-  const auto letters = path.u8string();  // C++20 changes their type
-  return {letters.begin(), letters.end()};
+  const auto bytes = path.u8string();  // C++20 changes their type
+  return {bytes.begin(), bytes.end()};
 }
 
 inline std::filesystem::path path_from_utf8(std::string_view name) {

@@ -2,7 +2,7 @@
 #include "entry_point.hpp"
 #include "machine_code.hpp"
 #include "runner.hpp"
-#include "workers.hpp"
+#include "thread_pool.hpp"
 
 namespace graformer {
 namespace {
@@ -37,7 +37,7 @@ class FusedCpuRunner final : public Runner {
         chunk_(1 + kBytesWorthAThread / code_.bytes()),
         scratch_stride_((source.code.scratch_bytes / kPageBytes + 1) * kPageBytes),
         scratch_(threads * scratch_stride_),
-        workers_(threads) {}
+        pool_(threads) {}
 
   void run(const float* inputs, std::size_t batch, float* poses) override {
     const auto run_chunk = [&](std::size_t thread, std::size_t start, std::size_t stop) {
@@ -46,7 +46,7 @@ class FusedCpuRunner final : public Runner {
       const auto words = signature_.values(&call);
       network_(words[0], words[1], words[2], words[3], words[4]);
     };
-    workers_.share_out(batch, chunk_, std::cref(run_chunk));  // a std::function holds a reference without allocating
+    pool_.parallel_for(batch, chunk_, std::cref(run_chunk));  // a std::function holds a reference without allocating
   }
 
   std::string arithmetic() const override { return artifact.code.arithmetic + ", " + artifact.built_for; }
@@ -60,7 +60,7 @@ class FusedCpuRunner final : public Runner {
   Network* network_;
   std::size_t joints_, chunk_, scratch_stride_;
   Pages scratch_;
-  Workers workers_;
+  ThreadPool pool_;
 };
 
 }  // namespace

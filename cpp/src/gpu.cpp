@@ -9,8 +9,9 @@ namespace graformer {
 
 void* driver_symbol(const char* name) {
   static void* const library = open_library(kCudaDriver);
-  if (library == nullptr)
+  if (library == nullptr) {
     unavailable("no NVIDIA driver was found (", kCudaDriver, "); install it, or use a CPU backend");
+  }
   void* const symbol = find_symbol(library, name);
   if (symbol == nullptr) unavailable("the NVIDIA driver is too old: it has no ", name);
   return symbol;
@@ -35,9 +36,9 @@ Gpu::Gpu() {
          attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
   multiprocessors = attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
   integrated = attribute(CU_DEVICE_ATTRIBUTE_INTEGRATED) != 0;
-  char letters[256] = {};
-  GRAFORMER_CUDA(cuDeviceGetName, letters, sizeof letters, device_);
-  name = letters;
+  char device_name[256] = {};
+  GRAFORMER_CUDA(cuDeviceGetName, device_name, sizeof device_name, device_);
+  name = device_name;
 
   GRAFORMER_CUDA(cuDevicePrimaryCtxRetain, &context_, device_);
   try {

@@ -28,11 +28,11 @@ std::size_t workspace_bytes_of(const Bundle& bundle, const char* entry_point) {
 }
 
 template <typename Row>
-void find_section(const Bundle& bundle, const char* name, const char* type, std::size_t count, Section<Row>& found) {
+void find_section(const Bundle& bundle, const char* name, const char* type, std::size_t count, Section<Row>& place) {
   for (const EntryPoint::Section& section : bundle.entry_point("prepare").workspace) {
-    found.row_bytes = row_bytes_of(bundle, section);
+    place.row_bytes = row_bytes_of(bundle, section);
     if (section.name == name && section.type == type && section.count == count) return;
-    found.start += found.row_bytes;
+    place.start += place.row_bytes;
   }
   bundle.damaged(text("its workspace has no ", name, " of ", count, " ", type));
 }

@@ -1,4 +1,4 @@
-// The gate that the bundle's pre-processing, post-processing and smoothing pass before they serve.
+// Checking the bundle's pre-processing, post-processing and smoothing on its probes, before they are used.
 #include <algorithm>
 #include <cmath>
 #include <limits>

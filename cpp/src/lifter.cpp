@@ -110,34 +110,34 @@ LiftCall Lifter::State::prepare(const Request& request, std::size_t first) {
 }
 
 void Lifter::State::lift(const Request& request, float* poses, Details* details, Extent* extents) {
-  const LiftCode& steps = code();
+  const LiftCode& lift_code = code();
   SharedFault shared_fault;
-  const std::lock_guard lock(turns);
+  const std::lock_guard lock(mutex);
   for (std::size_t first = 0; first < request.people; first += kPeopleAtOnce) {
     LiftCall call = prepare(request, first);
     call.poses = poses + first * pose_floats;
     call.max_misfit = request.input.max_misfit;
     opened.runner->run(call.inputs, call.count, call.poses);
-    steps.finish(call);
+    lift_code.finish(call);
     for (std::size_t n = 0; n < call.count; ++n) {
-      if (steps.overflowed.row(call, n) != 0) unavailable(kOverflow);
-      shared_fault.add(steps.extent.row(call, n), steps.fault.row(call, n), steps.valid.row(call, n) != 0);
-      if (details != nullptr) details[first + n] = details_of(steps, call, n);
-      if (extents != nullptr) extents[first + n] = steps.extent.row(call, n);
+      if (lift_code.overflowed.row(call, n) != 0) unavailable(kOverflow);
+      shared_fault.add(lift_code.extent.row(call, n), lift_code.fault.row(call, n), lift_code.valid.row(call, n) != 0);
+      if (details != nullptr) details[first + n] = details_of(lift_code, call, n);
+      if (extents != nullptr) extents[first + n] = lift_code.extent.row(call, n);
     }
   }
   shared_fault.refuse();
 }
 
 void Lifter::State::locate(const Request& request, const float* poses, float* roots) {
-  const LiftCode& steps = code();
-  const std::lock_guard lock(turns);
+  const LiftCode& lift_code = code();
+  const std::lock_guard lock(mutex);
   for (std::size_t first = 0; first < request.people; first += kPeopleAtOnce) {
     LiftCall call = prepare(request, first);
     call.poses = const_cast<float*>(poses) + first * pose_floats;  // this entry point only reads them
-    steps.locate(call);
+    lift_code.locate(call);
     for (std::size_t n = 0; n < call.count; ++n) {
-      const std::array<float, 3> root = steps.roots.row(call, n);
+      const std::array<float, 3> root = lift_code.roots.row(call, n);
       std::copy(root.begin(), root.end(), roots + 3 * (first + n));
     }
   }
@@ -174,7 +174,7 @@ void Lifter::run(const float* inputs, std::size_t batch, float* poses) {
       fail("the input holds ", inputs[n], "; run() needs finite, normalised values, and lift() takes pixels");
     }
   }
-  const std::lock_guard lock(model.turns);
+  const std::lock_guard lock(model.mutex);
   model.opened.runner->run(inputs, batch, poses);
   const auto is_finite = [](float value) { return std::isfinite(value); };
   if (!std::all_of(poses, poses + batch * model.pose_floats, is_finite)) unavailable(kOverflow);
@@ -224,7 +224,7 @@ void Lifter::enqueue(const float* device_inputs, std::size_t batch, float* devic
   check_arrays(batch, {device_inputs, device_poses});
   DeviceRunner& runner = model.device_runner();
   check_apart(device_inputs, batch * model.input_floats, device_poses, batch * model.pose_floats);
-  const std::lock_guard lock(model.turns);
+  const std::lock_guard lock(model.mutex);
   runner.enqueue(device_inputs, batch, device_poses, stream);
 }
 
@@ -236,7 +236,7 @@ void Lifter::enqueue_lift(const float* device_pixels, std::size_t people, const 
   const Request request(model.bundle, device_pixels, people, input, device_input);
   if (people == 0) return;
   request.check_apart_from(device_poses, people * model.pose_floats);
-  const std::lock_guard lock(model.turns);
+  const std::lock_guard lock(model.mutex);
   runner.enqueue_lift(request, device_poses, stream);
 }
 

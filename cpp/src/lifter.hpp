@@ -2,8 +2,8 @@
 #pragma once
 
 #include "backends.hpp"
+#include "fork_safe_mutex.hpp"
 #include "lift_code.hpp"
-#include "turns.hpp"
 
 namespace graformer {
 
@@ -23,7 +23,7 @@ struct Lifter::State {
   const std::size_t input_floats, pose_floats;
   Skeleton skeleton;
   OpenBackend opened;
-  Turns turns;  // guards the runner and the buffers
+  ForkSafeMutex mutex;  // guards the runner and the buffers
 
  private:
   // Pre-processes as many of the people from `first` on as the buffers hold.

@@ -25,16 +25,16 @@ std::string checked_code(const Bundle& bundle, const Artifact& artifact) {
 
 std::vector<Artifact> runnable_code(const std::vector<Artifact>& artifacts) {
   const std::vector<Instructions> runnable = runnable_instructions();
-  std::vector<Artifact> fitting;
+  std::vector<Artifact> supported;
   for (const Instructions& instructions : runnable) {
     for (const Artifact& artifact : artifacts) {
       if (artifact.code.instructions != instructions.key) continue;
-      fitting.push_back(artifact);
-      fitting.back().built_for = instructions.name;
+      supported.push_back(artifact);
+      supported.back().built_for = instructions.name;
     }
   }
-  if (fitting.empty()) unavailable("the bundle has no code for ", runnable[0].name, "; compile it again");
-  return fitting;
+  if (supported.empty()) unavailable("the bundle has no code for ", runnable[0].name, "; compile it again");
+  return supported;
 }
 
 LoadedCode::LoadedCode(const Bundle& bundle, const Artifact& artifact)

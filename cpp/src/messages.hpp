@@ -1,4 +1,4 @@
-// Putting an error's words together.
+// Building and throwing errors.
 #pragma once
 
 #include <sstream>
@@ -18,16 +18,16 @@ std::string text(Parts... parts) {
   return stream.str();
 }
 
-std::string joined(const std::vector<std::string>& words, const char* separator);
+std::string joined(const std::vector<std::string>& parts, const char* separator);
 
-// The start of `words` that fits in so many bytes, without half a letter of UTF-8.
-std::string_view cut_to(std::string_view words, std::size_t bytes);
+// The start of `message` that fits in so many bytes, without half a character of UTF-8.
+std::string_view cut_to(std::string_view message, std::size_t bytes);
 
-// Another library's error, or words from a file, cut to fit inside one of our messages.
-std::string_view first_line(std::string_view words);
+// Another library's error, or text from a file, cut to fit inside one of our messages.
+std::string_view first_line(std::string_view message);
 
-// With a question mark for each byte that is no part of a printable letter. An error may quote a damaged file.
-std::string one_line_of_utf8(std::string_view words);
+// With a question mark for each byte that is no part of a printable character. An error may quote a damaged file.
+std::string one_line_of_utf8(std::string_view message);
 
 template <typename... Parts>
 [[noreturn]] void fail(Parts... parts) {

@@ -113,8 +113,9 @@ const Tracked& Pipeline::update(const float* points, std::size_t people, double 
 
 const Tracked& Pipeline::update(const std::vector<float>& points, double time_s, const std::vector<std::int64_t>& ids) {
   const std::size_t people = people_in(points, Request(state().model->bundle, nullptr, 0, state().input));
-  if (!ids.empty() && ids.size() != people)
+  if (!ids.empty() && ids.size() != people) {
     fail("got ", ids.size(), " ids; expected one for each of ", people, " people");
+  }
   return update(points.data(), people, time_s, ids.empty() ? nullptr : ids.data());
 }
 

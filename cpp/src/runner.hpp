@@ -19,7 +19,7 @@ class Runner {
   // The bare network, on host memory.
   virtual void run(const float* inputs, std::size_t batch, float* poses) = 0;
 
-  // What its products are computed in, where the artifact's precision does not tell.
+  // What its matmuls are computed in, where the artifact's precision does not tell.
   virtual std::string arithmetic() const { return ""; }
 
   const Artifact artifact;
@@ -34,7 +34,7 @@ class DeviceRunner : public Runner {
   virtual void enqueue_lift(const Request& request, float* poses, void* stream) = 0;
 };
 
-// Each throws, with the reason, if it cannot serve here.
+// Each throws, with the reason, if it cannot run here.
 using Opener = std::unique_ptr<Runner>(const Bundle& bundle, const Artifact& artifact, unsigned threads);
 Opener open_fused, open_tensorrt, open_fused_cpu, open_libtorch;
 

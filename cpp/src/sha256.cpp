@@ -13,7 +13,7 @@
 #include <arm_neon.h>
 #endif
 
-// MSVC needs no leave to use an instruction.
+// MSVC allows any intrinsic in any function.
 #if defined(__GNUC__) || defined(__clang__)
 #define GRAFORMER_TARGET(features) __attribute__((target(features)))
 #define GRAFORMER_UNROLL _Pragma("GCC unroll 16")
@@ -53,7 +53,7 @@ Words bits_of_roots(double (*root)(double)) {
 
 Word rotate(Word x, int bits) { return x >> bits | x << (32 - bits); }
 
-void absorb_portably(Digest& digest, const unsigned char* block, const RoundConstants& constants) {
+void compress_portable(Digest& digest, const unsigned char* block, const RoundConstants& constants) {
   std::array<Word, 64> schedule{};
   for (std::size_t n = 0; n < kBlockBytes; ++n) schedule[n / 4] = schedule[n / 4] << 8 | block[n];
   for (std::size_t n = 16; n < 64; ++n) {
@@ -81,7 +81,7 @@ void absorb_portably(Digest& digest, const unsigned char* block, const RoundCons
 __m128i load_words(const void* address) { return _mm_loadu_si128(static_cast<const __m128i*>(address)); }
 
 GRAFORMER_TARGET("sha,ssse3")
-void absorb_quickly(Digest& digest, const unsigned char* block, const RoundConstants& constants) {
+void compress_accelerated(Digest& digest, const unsigned char* block, const RoundConstants& constants) {
   // The instructions hold the state as f, e, b, a and h, g, d, c.
   constexpr int kSwapNeighbours = 0xB1;
   const __m128i badc = _mm_shuffle_epi32(load_words(&digest[0]), kSwapNeighbours);
@@ -119,7 +119,7 @@ void absorb_quickly(Digest& digest, const unsigned char* block, const RoundConst
 #elif defined(GRAFORMER_ARM_SHA)
 
 GRAFORMER_TARGET("+crypto")
-void absorb_quickly(Digest& digest, const unsigned char* block, const RoundConstants& constants) {
+void compress_accelerated(Digest& digest, const unsigned char* block, const RoundConstants& constants) {
   uint32x4_t abcd = vld1q_u32(&digest[0]);
   uint32x4_t efgh = vld1q_u32(&digest[4]);
   uint32x4_t words[4];
@@ -143,16 +143,16 @@ void absorb_quickly(Digest& digest, const unsigned char* block, const RoundConst
 
 #else
 
-constexpr auto absorb_quickly = absorb_portably;
+constexpr auto compress_accelerated = compress_portable;
 
 #endif
 
 // Takes in the whole blocks of `bytes`.
 void absorb(Digest& digest, std::string_view bytes) {
   static const auto constants = bits_of_roots<RoundConstants>([](double x) { return std::cbrt(x); });
-  static const auto absorb_block = has_sha_instructions() ? absorb_quickly : absorb_portably;
+  static const auto compress = has_sha_instructions() ? compress_accelerated : compress_portable;
   for (; bytes.size() >= kBlockBytes; bytes.remove_prefix(kBlockBytes)) {
-    absorb_block(digest, reinterpret_cast<const unsigned char*>(bytes.data()), constants);
+    compress(digest, reinterpret_cast<const unsigned char*>(bytes.data()), constants);
   }
 }
 

@@ -10,7 +10,7 @@
 namespace graformer {
 namespace {
 
-constexpr double kDropAfterS = 2;  // by when the step itself has forgotten a track
+constexpr double kForgetAfterS = 1;  // as in motion/live_filter.py, whose step begins afresh by then
 constexpr double kMinHeightM = 0.3, kMaxHeightM = 2.8;
 
 void check_code(const Skeleton& skeleton) {
@@ -52,7 +52,7 @@ void TrackSmoother::update(const std::vector<std::optional<Key>>& keys, double t
                            std::uint8_t* valid) {
   for (auto track = tracks_.begin(); track != tracks_.end();) {
     const double unseen_s = time_s - track->second.time_s;
-    track = unseen_s < 0 || unseen_s > kDropAfterS ? tracks_.erase(track) : std::next(track);
+    track = unseen_s < 0 || unseen_s > kForgetAfterS ? tracks_.erase(track) : std::next(track);
   }
   if (keys.empty()) return;
   states_.assign(keys.size(), nullptr);

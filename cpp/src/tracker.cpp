@@ -8,14 +8,14 @@ namespace {
 
 constexpr double kMaxGap = 30;  // a track ends after this many frames unseen
 constexpr double kGate = 1.5;   // the furthest a match may be, in radii of the person
-constexpr double kNearGate =
-    0.2;  // a crowd's near matches are made first, which leaves few people to search widely for
+// A crowd's near matches are made first, which leaves few people to search widely for.
+constexpr double kNearGate = 0.2;
 constexpr std::ptrdiff_t kCrowd = 8;
 constexpr std::ptrdiff_t kNeighbours = 32;  // tracks considered on each side of a person, which keeps any crowd linear
 constexpr double kCostPerFrameUnseen = 0.01;
 constexpr double kVelocityGain = 0.3;
-constexpr std::int64_t kHugeId = std::int64_t{1}
-                                 << 62;  // an id beyond this is a hash, and ours do not count on from it
+// A detector's id beyond this is a hash, and ours do not count on from it.
+constexpr std::int64_t kHugeId = std::int64_t{1} << 62;
 
 // Tracks are sorted along a slanted line, on which neither a row nor a queue of people piles up.
 double along_line(double x, double y) { return 0.8 * x + 0.6 * y; }

@@ -62,7 +62,7 @@ GRAFORMER_API void graformer_lifter_destroy(graformer_lifter* lifter);
 /* Its pointers stay until the lifter is destroyed. */
 typedef struct graformer_model {
   const char* description; /* what runs, such as "fused-cpu fp16 (16-bit integer, AVX2)" */
-  const char* passed_over; /* a line for each backend that was tried first, with why it cannot serve */
+  const char* passed_over; /* a line for each backend that was tried first, with why it cannot run */
   size_t joints;
   const char* const* joint_names;
   const int32_t* parents; /* each joint's, at the other end of its bone; -1 for the root, which is joint 0 */
@@ -84,7 +84,7 @@ typedef struct graformer_pipeline_options {
   size_t person_stride; /* floats from one person to the next; 0 is packed */
   double height_m;      /* that every body is given */
   float min_score;      /* a point scored below this is missing; with 0, weak points are used where they are likely */
-  float max_misfit;     /* how far a pose may miss its joints, as a share of the person's size; 0 is 0.15 */
+  float max_misfit;     /* the largest reprojection error, as a fraction of the person's size; 0 is 0.15 */
   graformer_side side;  /* hands need it, here or in each update */
   uint8_t no_scores;    /* if set, a point is x and y, and not x, y and score */
   uint8_t no_smoothing;
@@ -137,7 +137,7 @@ typedef struct graformer_input {
 /* Room for what lifting finds out, beside the poses. Any may be null. */
 typedef struct graformer_details {
   float* roots;   /* (people, 3) */
-  float* misfit;  /* (people) */
+  float* misfit;  /* (people), the reprojection error as a fraction of the person's size */
   uint8_t* valid; /* (people) */
   uint8_t* seen;  /* (people, joints) */
 } graformer_details;

@@ -70,7 +70,7 @@ struct Input {
   std::optional<float> min_score = std::nullopt;
 
   std::optional<Camera> camera = std::nullopt;  // in place of width, height and focal_px
-  float max_misfit = 0.15f;                     // how far a pose may miss its joints, as a share of the person's size
+  float max_misfit = 0.15f;                     // the largest reprojection error, over the person's size
 
   // One for each person, on the host, in place of `camera` and `side`.
   const Camera* cameras = nullptr;
@@ -93,7 +93,7 @@ inline constexpr std::size_t kMaxJoints = 256;
 struct Details {
   bool valid = false;            // whether there was enough of them to lift, and the pose fits their points
   std::array<float, 3> root{};   // its place in the camera's frame; NaN with no camera, or if they are not valid
-  float misfit = 0;              // how far the pose misses the seen joints, over their size; NaN with too few joints
+  float misfit = 0;              // the seen joints' reprojection error, over their size; NaN with too few joints
   std::bitset<kMaxJoints> seen;  // whether each joint was observed; if not, the detector or the model guessed it
 };
 
@@ -121,7 +121,7 @@ class Lifter {
   GRAFORMER_API Backend backend() const;
   // Such as "fused fp16", or "fused-cpu fp16 (16-bit integer, AVX2)".
   GRAFORMER_API const std::string& description() const;
-  // Each backend or precision that was tried first, and why it cannot serve.
+  // Each backend or precision that was tried first, and why it cannot run.
   GRAFORMER_API const std::vector<std::string>& passed_over() const;
   GRAFORMER_API const Skeleton& skeleton() const;
   GRAFORMER_API const std::vector<std::string>& joint_names() const;

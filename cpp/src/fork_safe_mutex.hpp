@@ -9,7 +9,7 @@
 
 namespace graformer {
 
-class Turns {
+class ForkSafeMutex {
  public:
   void lock() {
     const std::uint64_t process = process_id();

@@ -1,4 +1,4 @@
-#include "workers.hpp"
+#include "thread_pool.hpp"
 
 #include <algorithm>
 #include <condition_variable>
@@ -10,8 +10,8 @@
 
 namespace graformer {
 
-struct Workers::Pool {
-  void help(std::size_t thread) {
+struct ThreadPool::State {
+  void run_worker(std::size_t thread) {
     std::unique_lock lock(mutex);
     while (true) {
       work_waits.wait(lock, [&] { return stopping || next < count; });
@@ -34,7 +34,7 @@ struct Workers::Pool {
     }
   }
 
-  std::vector<std::thread> helpers;
+  std::vector<std::thread> workers;
   std::mutex mutex;  // guards all that follows
   std::condition_variable work_waits, all_done;
   const Work* work = nullptr;
@@ -42,11 +42,11 @@ struct Workers::Pool {
   bool stopping = false;
 };
 
-Workers::Workers(unsigned threads) : pool_(std::make_unique<Pool>()), process_(process_id()) {
+ThreadPool::ThreadPool(unsigned threads) : state_(std::make_unique<State>()), process_(process_id()) {
   with_signals_blocked([&] {
     try {
       for (std::size_t thread = 1; thread < threads; ++thread) {
-        pool_->helpers.emplace_back(&Pool::help, pool_.get(), thread);
+        state_->workers.emplace_back(&State::run_worker, state_.get(), thread);
       }
     } catch (const std::exception&) {
       // The system has no more threads or memory, so those that did start share the work.
@@ -54,31 +54,31 @@ Workers::Workers(unsigned threads) : pool_(std::make_unique<Pool>()), process_(p
   });
 }
 
-Workers::~Workers() {
+ThreadPool::~ThreadPool() {
   if (has_forked()) {
-    static_cast<void>(pool_.release());  // destroying it would wait for ever
+    static_cast<void>(state_.release());  // destroying it would wait for ever
     return;
   }
   {
-    const std::lock_guard lock(pool_->mutex);
-    pool_->stopping = true;
+    const std::lock_guard lock(state_->mutex);
+    state_->stopping = true;
   }
-  pool_->work_waits.notify_all();
-  for (std::thread& helper : pool_->helpers) helper.join();
+  state_->work_waits.notify_all();
+  for (std::thread& worker : state_->workers) worker.join();
 }
 
 // A fork copies no threads.
-bool Workers::has_forked() const { return process_id() != process_; }
+bool ThreadPool::has_forked() const { return process_id() != process_; }
 
-void Workers::share_out(std::size_t count, std::size_t chunk, const Work& work) {
-  Pool& pool = *pool_;
-  if (count < 2 * chunk || pool.helpers.empty() || has_forked()) return work(0, 0, count);
+void ThreadPool::parallel_for(std::size_t count, std::size_t chunk, const Work& work) {
+  State& pool = *state_;
+  if (count < 2 * chunk || pool.workers.empty() || has_forked()) return work(0, 0, count);
   std::unique_lock lock(pool.mutex);
   pool.work = &work;
   pool.count = count;
   pool.chunk = chunk;
   pool.next = 0;
-  const std::size_t wanted = std::min(pool.helpers.size(), count / chunk - 1);
+  const std::size_t wanted = std::min(pool.workers.size(), count / chunk - 1);
   for (std::size_t n = 0; n < wanted; ++n) pool.work_waits.notify_one();
   pool.take_chunks(lock, 0);
   pool.all_done.wait(lock, [&] { return pool.busy == 0; });
