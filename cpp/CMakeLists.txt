@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.18)
-project(graformer VERSION 0.2.0 LANGUAGES CXX)
+project(graformer VERSION 0.3.0 LANGUAGES CXX)
 include(CMakePackageConfigHelpers)
 include(GNUInstallDirs)
 

@@ -19,7 +19,7 @@ from msgspec.structs import replace
 
 from graformer_deploy import Lifter
 from graformer_deploy.bundle.directory import PROBE_INPUTS, PROBE_OUTPUTS, Bundle, npy_bytes, read_bundle, write_bundle
-from graformer_deploy.bundle.gpu_kernel import PRE_POST_PTX
+from graformer_deploy.export.strip import strip
 from graformer_deploy.pose.frontend import Lifts
 from graformer_deploy.pose.synthetic.scenes import synthetic_poses
 
@@ -164,20 +164,12 @@ class Driver:
         return lines
 
 
-def slim_copy(source, path, *targets, more_files=(), **changes):
-    """A bundle that loads quickly under emulation: only these targets, few probes, and `changes` to its manifest."""
-    whole = read_bundle(source)
-    kept = [artifact for artifact in whole.manifest.artifacts if artifact.target in targets]
-    lift_code = [artifact for artifact in whole.manifest.lift_artifacts if artifact.code]
-    dropped = {artifact.file for artifact in whole.manifest.artifacts + whole.manifest.lift_artifacts}
-    if "fused" not in targets:
-        dropped |= {PRE_POST_PTX, *(kernel.file for each in whole.manifest.artifacts for kernel in each.kernels)}
-    dropped -= {artifact.file for artifact in kept + lift_code}
-    files = {name: content for name, content in whole.files.items() if name not in dropped}
-    for name, values in zip((PROBE_INPUTS, PROBE_OUTPUTS), whole.probes, strict=True):
-        files[name] = npy_bytes(values[:PROBES])
-    manifest = replace(whole.manifest, artifacts=kept, lift_artifacts=lift_code, probes=PROBES)
-    write_bundle(Bundle(replace(manifest, **changes), files | dict(more_files)), path)
+def slim_copy(source, path, *backends, more_files=(), **changes):
+    """A bundle that loads quickly under emulation: only these backends, few probes, and `changes` to its manifest."""
+    stripped = strip(read_bundle(source), backends)
+    inputs, outputs = (npy_bytes(values[:PROBES]) for values in stripped.probes)
+    files = stripped.files | {PROBE_INPUTS: inputs, PROBE_OUTPUTS: outputs} | dict(more_files)
+    write_bundle(Bundle(replace(stripped.manifest, probes=PROBES, **changes), files), path)
     return path
 
 

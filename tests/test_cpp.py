@@ -18,11 +18,11 @@ from cpp_programs import (
     video_arguments,
     walking_crowd,
 )
-from helpers import DATA, ROOT, needs_no_gpu
+from helpers import DATA, ROOT, SMALL, needs_no_gpu
 from lift_vectors import CAMERAS, assert_same_lifts, vectors
 from msgspec.structs import replace
 
-from graformer_deploy import InputError, Pipeline, Smoother
+from graformer_deploy import InputError, Lifter, Pipeline, Smoother
 from graformer_deploy.bundle.directory import read_bundle
 from graformer_deploy.pose.layouts import LAYOUTS
 from graformer_deploy.pose.skeleton import BODY16, HAND21
@@ -242,6 +242,17 @@ def test_a_detectors_rows_in_a_vector(driver, cpu_bundle, python_lifter, size, f
     if focal_px:
         located = python_lifter.locate(result.poses.reshape(22, 16, 3), pixels, "coco17", size, scores, focal_px)
         assert_poses(result.located, located, within_mm=0)
+
+
+def test_a_model_trained_on_whole_people_has_hidden_legs_filled_in(c_driver, compiled):
+    bundle = compiled("whole-people", SMALL, "--precision", "fp16", "--target", "fused-cpu")
+    rows, camera = np.dstack([[PERSON, PERSON], np.ones((2, 17))]), CAMERAS["wide"]
+    rows[0, 13:, 2] = 0  # the knees and ankles
+    rows[1, 11:, 2] = 0  # and the hips, which is too much
+    options = {"layout": "coco17", "max_misfit": np.inf}  # the weights are random
+    result = c_driver("lift", bundle=bundle, rows=rows, people=2, camera=camera.lens_numbers(), **options)
+    assert result.valid.tolist() == [True, False]
+    assert_poses(result.poses, Lifter.load(bundle, "fused-cpu").lift(rows, camera=camera, **options), within_mm=0)
 
 
 @pytest.mark.parametrize("pixels", [np.empty(0), np.full((17, 2), -1), np.full((17, 2), 0.5)])

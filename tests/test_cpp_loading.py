@@ -108,10 +108,20 @@ def test_a_changed_manifest_is_refused_with_the_cause(load_changed):
         (in_each_code("entries", {}), "does not hold the code"),
         (put("files", "probe_inputs.npy", value=""), "probe_inputs.npy does not match its SHA-256"),
         (put("files", "../secret", value=""), "outside the bundle"),
+        (put("files", "k" * 5000, value=""), "a file cannot be read (File name too long)"),
         (put("format_version", value=99), "format version 99"),
     ]
     for line, (_, cause) in zip(load_changed([change for change, _ in cases]), cases, strict=True):
         assert cause in line
+
+
+def test_an_error_stays_one_short_line_whatever_it_quotes(load_changed):
+    def skip_with_a_long_reason(manifest):
+        manifest |= {"artifacts": [], "skipped": {"fused-cpu": "é\n" * 5000 + "the remedy"}}
+
+    (line,) = load_changed([skip_with_a_long_reason])
+    assert line.startswith("2 fused-cpu: the bundle holds nothing for fused-cpu: é?é?")
+    assert line.endswith("é?the remedy") and len(line) < 1000
 
 
 def test_damaged_files(driver, small_bundle, tmp_path):

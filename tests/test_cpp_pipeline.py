@@ -157,7 +157,7 @@ def test_each_misuse_of_c_gives_a_status_and_a_cause(c_driver, cpu_bundle):
         "1 the place for the handle is a null pointer",
         "1 backend is 'cuda'; expected one of: auto, fused, tensorrt, fused-cpu, libtorch",
         "1 threads is 4294967295; expected at most 1024",
-        "2 tensorrt: the bundle holds no engine",
+        "2 tensorrt: the bundle holds no engine and no fp16 graph for tensorrt: stripped without --backend tensorrt",
         "1 image_size must be positive, got -1",
         "1 the distortion is a null pointer",
         "1 distortion has 18446744073709551615 coefficients",

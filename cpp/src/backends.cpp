@@ -41,6 +41,7 @@ Artifacts for_tensorrt(const Bundle& bundle) {
   if (bundle.precision == "int8") precisions.push_back("fp16");
   Artifacts held;
   std::string reason = "make one with `gfdeploy compile`";
+  if (bundle.skipped.count("tensorrt") > 0) reason = bundle.skipped.at("tensorrt");
   for (const std::string& precision : precisions) {
     if (bundle.skipped.count("tensorrt " + precision) > 0) {
       reason = bundle.skipped.at("tensorrt " + precision);

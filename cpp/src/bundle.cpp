@@ -211,7 +211,7 @@ std::string Bundle::unchecked_file(const std::string& name) const try {
   if (fs::file_size(path) > kMaxFileBytes) damaged(name + " is too large");
   return read_file(path);
 } catch (const std::filesystem::filesystem_error& error) {
-  throw Error(error.what());
+  damaged(text("a file cannot be read (", error.code().message(), "): ", name));
 }
 
 // An npy file ends with its values.

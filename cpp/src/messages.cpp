@@ -21,8 +21,6 @@ std::size_t printable_bytes(std::string_view message) {
   return code >= kLeastCode[bytes] && code <= 0x10FFFF && !is_surrogate ? bytes : 0;
 }
 
-}  // namespace
-
 std::string one_line_of_utf8(std::string_view message) {
   std::string line;
   while (!message.empty()) {
@@ -31,6 +29,15 @@ std::string one_line_of_utf8(std::string_view message) {
     message.remove_prefix(bytes > 0 ? bytes : 1);
   }
   return line;
+}
+
+}  // namespace
+
+std::string error_line(std::string_view message) {
+  constexpr std::size_t kStartBytes = 800, kEndBytes = 200;  // the end holds the remedy
+  if (message.size() <= kStartBytes + kEndBytes) return one_line_of_utf8(message);
+  const std::string_view end = message.substr(cut_to(message, message.size() - kEndBytes).size());
+  return one_line_of_utf8(cut_to(message, kStartBytes)) + " ... " + one_line_of_utf8(end);
 }
 
 std::string_view cut_to(std::string_view message, std::size_t bytes) {

@@ -26,12 +26,13 @@ std::string_view cut_to(std::string_view message, std::size_t bytes);
 // Another library's error, or text from a file, cut to fit inside one of our messages.
 std::string_view first_line(std::string_view message);
 
-// With a question mark for each byte that is no part of a printable character. An error may quote a damaged file.
-std::string one_line_of_utf8(std::string_view message);
+// An error may quote a damaged file, so its middle is left out if it is long, and a question mark stands for each byte
+// that is no part of a printable UTF-8 character.
+std::string error_line(std::string_view message);
 
 template <typename... Parts>
 [[noreturn]] void fail(Parts... parts) {
-  throw Error(one_line_of_utf8(text(parts...)));
+  throw Error(error_line(text(parts...)));
 }
 
 // A failure that is the machine's or a backend's, and not the input's. The C API gives it a status of its own.
@@ -42,7 +43,7 @@ class Unavailable : public Error {
 
 template <typename... Parts>
 [[noreturn]] void unavailable(Parts... parts) {
-  throw Unavailable(one_line_of_utf8(text(parts...)));
+  throw Unavailable(error_line(text(parts...)));
 }
 
 // What a public class holds behind its pointer.
