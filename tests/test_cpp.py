@@ -18,12 +18,12 @@ from cpp_programs import (
     video_arguments,
     walking_crowd,
 )
-from helpers import DATA, ROOT, SMALL, needs_no_gpu
+from helpers import DATA, ROOT, drift_mm, needs_no_gpu
 from lift_vectors import CAMERAS, assert_same_lifts, vectors
 from msgspec.structs import replace
 
 from graformer_deploy import InputError, Lifter, Pipeline, Smoother
-from graformer_deploy.bundle.directory import read_bundle
+from graformer_deploy.bundle.directory import Bundle, read_bundle, write_bundle
 from graformer_deploy.pose.layouts import LAYOUTS
 from graformer_deploy.pose.skeleton import BODY16, HAND21
 from graformer_deploy.pose.synthetic.scenes import synthetic_inputs, synthetic_poses
@@ -31,6 +31,7 @@ from graformer_deploy.pose.synthetic.scenes import synthetic_inputs, synthetic_p
 pytestmark = pytest.mark.xdist_group("cpp")
 FORMAT1 = DATA / "format1" / "bundle"
 FORMAT2 = DATA / "format2" / "bundle"
+FORMAT3 = DATA / "format3" / "bundle"
 ARM = ("qemu-aarch64", "-L", "/usr/aarch64-linux-gnu", "-cpu")
 PERSON = vectors("body").batch.pixels[0]
 
@@ -164,6 +165,14 @@ def test_a_precision_that_fails_its_probes_gives_way_to_the_next(driver, cpu_bun
     assert chosen.startswith("fused-cpu fp16") and re.match("fused-cpu int8: .* over its limit", passed_over)
 
 
+def test_a_precision_that_compile_dropped_is_passed_over_with_its_reason(driver, tmp_path):
+    stored = read_bundle(FORMAT3)
+    manifest = replace(stored.manifest, skipped={"tensorrt int8": "it drifts 9 mm"})
+    write_bundle(Bundle(manifest, stored.files), tmp_path / "bundle")
+    error = driver.error_of("run", bundle=tmp_path / "bundle", backend="tensorrt")
+    assert error.startswith("tensorrt int8: it drifts 9 mm. tensorrt: this library was built without")
+
+
 def test_what_older_formats_hold_in_vain_is_withdrawn(driver):
     upgrade = "upgrade it with `gfdeploy compile OLD_BUNDLE --precision int8 --out NEW_BUNDLE`"
     assert f"gives wrong poses; {upgrade}" in driver.error_of("run", bundle=FORMAT1, backend="fused")
@@ -178,6 +187,17 @@ def test_format_2_runs_the_network_and_names_the_upgrade_for_the_rest(driver):
     assert_poses(driver("run", bundle=FORMAT2, backend="fused-cpu", inputs=inputs).poses, expected, within_mm=0.5)
     for command in ("lift_vector", "pipeline", "smooth"):
         assert "gfdeploy compile OLD_BUNDLE" in driver.error_of(command, bundle=FORMAT2, layout="coco17", pixels=PERSON)
+
+
+def test_format_3_lifts_tracks_and_smooths_as_its_release_did(driver):
+    """The stored results are the FP32 graph's, and this runs INT8."""
+    stored = np.load(FORMAT3.parent / "results.npz")
+    arguments = video_arguments([(rows, number / 30) for number, rows in enumerate(stored["points"])])
+    options = {"layout": "coco17", "camera": CAMERAS["wide"].lens_numbers(), "max_misfit": np.inf}
+    result = driver("pipeline", bundle=FORMAT3, backend="fused-cpu", **arguments, **options)
+    for name in ("tracks", "valid", "seen"):
+        assert getattr(result, name).tolist() == stored[name].ravel().tolist()
+    assert drift_mm(result.poses.reshape(-1, 16, 3), stored["poses"].reshape(-1, 16, 3)) < 3
 
 
 def test_libtorch_runs_format_1_and_hands(default_build, installed, hand_bundle, hand_lifter, tmp_path):
@@ -244,15 +264,15 @@ def test_a_detectors_rows_in_a_vector(driver, cpu_bundle, python_lifter, size, f
         assert_poses(result.located, located, within_mm=0)
 
 
-def test_a_model_trained_on_whole_people_has_hidden_legs_filled_in(c_driver, compiled):
-    bundle = compiled("whole-people", SMALL, "--precision", "fp16", "--target", "fused-cpu")
+def test_a_model_trained_on_whole_people_has_hidden_legs_filled_in(c_driver):
     rows, camera = np.dstack([[PERSON, PERSON], np.ones((2, 17))]), CAMERAS["wide"]
     rows[0, 13:, 2] = 0  # the knees and ankles
     rows[1, 11:, 2] = 0  # and the hips, which is too much
     options = {"layout": "coco17", "max_misfit": np.inf}  # the weights are random
-    result = c_driver("lift", bundle=bundle, rows=rows, people=2, camera=camera.lens_numbers(), **options)
+    arguments = {"rows": rows, "people": 2, "camera": camera.lens_numbers()}
+    result = c_driver("lift", bundle=FORMAT3, backend="fused-cpu", **arguments, **options)
     assert result.valid.tolist() == [True, False]
-    assert_poses(result.poses, Lifter.load(bundle, "fused-cpu").lift(rows, camera=camera, **options), within_mm=0)
+    assert_poses(result.poses, Lifter.load(FORMAT3, "fused-cpu").lift(rows, camera=camera, **options), within_mm=0)
 
 
 @pytest.mark.parametrize("pixels", [np.empty(0), np.full((17, 2), -1), np.full((17, 2), 0.5)])

@@ -69,7 +69,7 @@ def test_errors_leave_the_library_as_exceptions_and_as_statuses(windows, cpu_bun
 
 
 def test_the_gpu_backend_is_built_and_asks_for_the_driver(windows):
-    error = windows("driver").error_of("run", bundle=DATA / "format2/bundle", backend="fused")
+    error = windows("driver").error_of("run", bundle=DATA / "format3/bundle", backend="fused")
     assert "no NVIDIA driver was found (nvcuda.dll)" in error
 
 

@@ -40,13 +40,8 @@ Artifacts for_tensorrt(const Bundle& bundle) {
   std::vector<std::string> precisions{bundle.precision};
   if (bundle.precision == "int8") precisions.push_back("fp16");
   Artifacts held;
-  std::string reason = "make one with `gfdeploy compile`";
-  if (bundle.skipped.count("tensorrt") > 0) reason = bundle.skipped.at("tensorrt");
   for (const std::string& precision : precisions) {
-    if (bundle.skipped.count("tensorrt " + precision) > 0) {
-      reason = bundle.skipped.at("tensorrt " + precision);
-      continue;
-    }
+    if (bundle.skipped.count("tensorrt " + precision) > 0) continue;
     for (const Artifact& engine : bundle.artifacts) {
       if (engine.target == "tensorrt" && engine.precision == precision) held.push_back(engine);
     }
@@ -54,8 +49,10 @@ Artifacts for_tensorrt(const Bundle& bundle) {
       if (graph.file == "model." + precision + ".onnx") held.push_back(graph);
     }
   }
-  if (held.empty()) fail("the bundle holds no engine and no ", bundle.precision, " graph for tensorrt: ", reason);
-  return held;
+  if (!held.empty()) return held;
+  std::string reason = "make one with `gfdeploy compile`";
+  if (bundle.skipped.count("tensorrt") > 0) reason = bundle.skipped.at("tensorrt");
+  fail("the bundle holds no engine and no ", bundle.precision, " graph for tensorrt: ", reason);
 }
 
 struct BackendRow {
@@ -129,6 +126,8 @@ Artifacts best_of_each_precision(const Artifacts& artifacts) {
 // The first of the backend's precisions that opens. Why each other one does not is added to `causes`.
 std::optional<OpenBackend> try_backend(const Bundle& bundle, const BackendRow& row, unsigned threads,
                                        std::vector<std::string>& causes) {
+  const auto dropped = bundle.skipped.find(text(row.name, " ", bundle.precision));  // when it was compiled
+  if (dropped != bundle.skipped.end()) causes.push_back(text(dropped->first, ": ", dropped->second));
   Artifacts artifacts;
   try {
     artifacts = best_of_each_precision(row.artifacts(bundle));
