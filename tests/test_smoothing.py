@@ -129,13 +129,6 @@ def test_short_gaps_are_bridged_and_long_ones_are_not(smooth):
     assert np.isfinite(poses[140:]).all()
 
 
-def test_a_joint_that_is_briefly_unseen_follows_its_neighbours_in_time():
-    given, seen = SQUATS.copy(), np.ones((180, 16), bool)
-    given[57:61, 12] += 0.3
-    seen[57:61, 12] = False
-    assert np.abs(Motion(given, 30, seen=seen).smoothed().poses - SQUATS).max() < 0.04
-
-
 @both
 def test_the_distance_is_steadied(smooth):
     roots = SQUAT_ROOTS * np.random.default_rng(0).normal(1, 0.015, (180, 1))  # along the line of sight

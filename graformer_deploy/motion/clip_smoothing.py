@@ -3,16 +3,15 @@
 import numpy as np
 
 from graformer_deploy.motion.bones import Bones, bones_of
-from graformer_deploy.motion.runs import Runs, in_blocks, interpolate, rows_in_order
+from graformer_deploy.motion.runs import Runs, fill_between, in_blocks, interpolate, rows_in_order
 from graformer_deploy.motion.swaps import find_swaps
 from graformer_deploy.motion.vectors import norm
-from graformer_deploy.motion.windows import Window, bridge, limited, running_median
+from graformer_deploy.motion.windows import Window, limited, running_median
 from graformer_deploy.pose.skeleton import Skeleton
 
 # All that there is to tune, beside `motion.swaps`. `python benchmarks/motion.py real` judges a change.
 # Lengths are in radii of the person (about 0.5 m), so that they suit hands too. A window is given by its deviation.
 MAX_LEAP = 3.0  # a root that goes further from one row to the next is someone else's
-MAX_HIDDEN_S = 0.2  # a joint that is unseen for longer is left to the network's guess
 SPIKE = 0.05  # how far a still joint may be from its running median, at 30 frames a second
 JITTER = 0.035  # movement in the image below this is taken for noise
 FAST_S = 0.045  # the window for a joint that moves
@@ -26,7 +25,6 @@ _TINY = 1e-9
 def smooth_tracks(
     poses: np.ndarray,
     roots: np.ndarray | None,
-    seen: np.ndarray,
     keys: np.ndarray,
     time_s: np.ndarray,
     skeleton: Skeleton,
@@ -40,10 +38,10 @@ def smooth_tracks(
     if not len(rows):
         return poses, roots
     runs = Runs.of(keys[rows], time_s[rows])
-    ordered, known = poses[rows], seen[rows]
+    ordered = poses[rows]
     swapped = find_swaps(ordered, runs, skeleton) if undo_swaps else np.zeros(len(rows), bool)
-    ordered[swapped], known[swapped] = ordered[swapped][:, skeleton.mirror], known[swapped][:, skeleton.mirror]
-    raw, known = _time_last(ordered), _time_last(known)
+    ordered[swapped] = ordered[swapped][:, skeleton.mirror]
+    raw = _time_last(ordered)
     radius = _radius(raw)
     if roots is not None:
         centre = roots[rows].T + raw.mean(axis=1)
@@ -52,9 +50,8 @@ def smooth_tracks(
         leaps = norm(np.diff(ray)) * distance[1:] > MAX_LEAP * radius[1:]
         runs = Runs(runs.time_s, runs.starts | np.append(False, leaps))
 
-    # The network gives a swapped person the wrong depth.
-    bridge(raw[2:], np.broadcast_to(~swapped, known.shape), runs, np.inf)
-    bridge(raw, known, runs, MAX_HIDDEN_S)
+    if swapped.any():  # the network gives a swapped person the wrong depth
+        raw[2] = fill_between(raw[2], ~swapped, runs)
     steady = in_blocks(_steady, runs, raw, radius)
     bones = bones_of(skeleton)
     lengths = _track_lengths(bones, steady, keys[rows])

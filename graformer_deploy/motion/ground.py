@@ -16,7 +16,7 @@ from graformer_deploy.pose.skeleton import Skeleton
 
 _BODY_SPEED_WINDOW_S = 0.1
 _FLYING_M = 0.04  # a body whose lowest point is further above a floor that follows it
-_ON_FOOT_M = 0.4  # the centre of mass of someone who may be walking is this far above their lower ankle
+_ON_FOOT_M = 0.6  # the centre of mass of someone who may be walking is this far above their lower ankle
 
 _FLOOR_MOVES = "The floor moves past the camera, which follows someone or films a treadmill, so their travel is "
 _FROM_STEPS = _FLOOR_MOVES + "taken from their steps. --travel camera keeps it as the camera sees it."

@@ -124,7 +124,7 @@ class Motion:
         if self.up is not None:
             raise InputError("smoothing needs the camera's axes; call smoothed() before upright()")
         poses, roots = smooth_tracks(
-            self.poses, self.roots, self.seen, self.tracks, self.time_s, self.skeleton, height_m, undo_swaps
+            self.poses, self.roots, self.tracks, self.time_s, self.skeleton, height_m, undo_swaps
         )
         return self._with(poses=poses, roots=roots, seen=self.seen & self.valid[:, None], _is_smooth=True)
 

@@ -85,8 +85,11 @@ def guess_up(poses: np.ndarray, scene: np.ndarray, scenes: int, skeleton: Skelet
     slope = np.maximum(abs(CAMERA_UP @ unit(support)), abs(CAMERA_UP @ unit(trunk)))
     is_propped = (CAMERA_UP @ arms < -_PROPPED_M) & (slope < _MAX_PROPPED_SLOPE)
     propped_rows = np.bincount(scene, is_propped, scenes)
-    support = _by_scene(support * is_propped, scene, scenes) / np.maximum(propped_rows, 1)
-    support *= propped_rows > _MIN_PROPPED_SHARE * np.bincount(scene, minlength=scenes)
+    lengths_m = np.bincount(scene, norm(support) * is_propped, scenes)
+    support = _by_scene(support * is_propped, scene, scenes)
+    lies_one_way = norm(support) > _MIN_AGREEMENT * lengths_m
+    mostly_propped = propped_rows > _MIN_PROPPED_SHARE * np.bincount(scene, minlength=scenes)
+    support *= (lies_one_way & mostly_propped) / np.maximum(propped_rows, 1)
 
     # The least change that levels the line from hands to feet, where a camera is likelier to tilt than to roll.
     change = support * [[_ROLL_SHARE], [0], [1]]

@@ -94,19 +94,3 @@ def _shifted(values: np.ndarray, runs: Runs, steps: int) -> np.ndarray:
     inside = (rows + steps >= runs.first) & (rows + steps <= runs.last)
     source = np.where(inside, rows + steps, (rows - steps).clip(runs.first, runs.last))
     return values.take(source, axis=-1)
-
-
-def bridge(values: np.ndarray, known: np.ndarray, runs: Runs, max_gap_s: float) -> None:
-    """Replace each short stretch of values (C, J, N) that are not `known` (J, N) by a straight line, in place."""
-    joint, row = np.nonzero(~known)
-    if not len(row):
-        return
-    begins = np.append(True, (np.diff(row) != 1) | (np.diff(joint) != 0))
-    stretch = begins.cumsum() - 1
-    before, after = row[begins][stretch] - 1, row[np.roll(begins, -1)][stretch] + 1
-    inside = (before >= runs.first[row]) & (after <= runs.last[row])
-    span_s = runs.time_s[after * inside] - runs.time_s[before * inside]
-    short = inside & (span_s <= max_gap_s)
-    joint, row, before, after = joint[short], row[short], before[short], after[short]
-    share = (runs.time_s[row] - runs.time_s[before]) / span_s[short]
-    values[:, joint, row] = values[:, joint, before] * (1 - share) + values[:, joint, after] * share
