@@ -1,182 +1,195 @@
-"""How steady, true and quick the motion is: on real video, and on motion capture seen through a faulty detector.
+"""How true, steady and quick the motion is, on real detections.
 
-python benchmarks/motion.py [clips] [capture] [growth] [commands] [--model body] [--data ../shared/data]
+python benchmarks/motion.py [real] [steps] [videos] [growth] [--model body] [--every 1] [--data ../shared/data]
 """
 
 import argparse
-import os
-import subprocess
-import sys
+import logging
+import math
 import tempfile
 import time
 import tracemalloc
+from collections import defaultdict
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
-import pybvh
-from filmed_motion import FOCAL_PX, IMAGE_SIZE, film
-from trc import TRCData
+from graformer_train.takes import Clip, errors_mm, files_in, read_takes
 
-from graformer_deploy import Camera, InputError, Lifter, Motion, Smoother, write_bvh, write_trc
+from graformer_deploy import Camera, Lifter, Motion, Smoother
 from graformer_deploy.formats.hints import Hints
 from graformer_deploy.formats.lifted import Lifted
 from graformer_deploy.formats.writers import write_lifted
 from graformer_deploy.lifting.file import lift_file
 from graformer_deploy.motion.options import MotionOptions
 from graformer_deploy.motion.tracks import link_people
+from graformer_deploy.motion.upright import upright_axes
+from graformer_deploy.motion.vectors import angle_between
 from graformer_deploy.pose.frames import Frames
 from graformer_deploy.pose.frontend import present_points
+from graformer_deploy.pose.metrics import LIMB_JOINTS, scaled_limbs
 from graformer_deploy.pose.people import People
-from graformer_deploy.pose.skeleton import BODY16
 
-JUMP_M = 0.15
-LEFT_ANKLE, PLANTED_FRAMES = 6, 60  # the person in the lab clips stands on it for the first second
-BVH_NAMES = (
-    "Hips RightUpLeg RightLeg RightFoot LeftUpLeg LeftLeg LeftFoot Spine Spine1 Head "
-    "LeftArm LeftForeArm LeftHand RightArm RightForeArm RightHand"
-)
-SEED = 2  # the filters were tuned on the takes of seed 1
-
-
-def three_ways(lifter: Lifter, path: Path) -> dict[str, Motion]:
-    """A file's person unsmoothed, as `lift --smooth` gives them, and as a live loop does."""
-    raw = lift_file(path, lifter, Hints()).lifted.motion()
-    smooth = lift_file(path, lifter, Hints(), MotionOptions(smooth=True)).lifted.motion()
-    return {"raw": raw, "file": smooth, "live": live(raw)}
-
-
-def live(raw: Motion) -> Motion:
-    smoother = Smoother()
-    frames = [smoother.update_with_roots(raw.poses[[n]], raw.roots[[n]], [0], t) for n, t in enumerate(raw.time_s)]
-    poses, roots = map(np.concatenate, zip(*frames, strict=True))
-    return Motion(poses, raw.fps, roots=roots)
-
-
-def knees_deg(poses: np.ndarray) -> np.ndarray:
-    angles = Motion(poses, 1).angles()
-    return np.column_stack([angles["left_knee_flexion"], angles["right_knee_flexion"]])
+# Set the filters on the first three, and only report the others. The last one's person is made up, and has no noise.
+TAKES = {
+    "break": "dance gBR_sBM_cAll_d04_mBR2_ch08",
+    "OpenPose": "lab_openpose balance",
+    "MediaPipe": "lab_mediapipe balance",
+    "jazz": "dance gJS_sBM_cAll_d03_mJS2_ch07",
+    "made up": "lab_openpose pair_p1",
+}
+# For each step of a filter, the constant and the value that switch it off.
+STEPS = {
+    ("file", "undoing swaps"): ("swaps.SWAP_S_PER_LEAP", 1e-9),
+    ("file", "clipping spikes"): ("clip_smoothing.SPIKE", 1e9),
+    ("file", "the slow window"): ("clip_smoothing.JITTER", 0),
+    ("live", "undoing swaps"): ("swaps.SWAP_S_PER_LEAP", 1e-9),
+    ("live", "clipping spikes"): ("live_filter.SPIKE_M", 1e9),
+    ("live", "slower depth"): ("live_filter.DEPTH_SLOWNESS", 1),
+    ("live", "passing clean input"): ("live_filter.CLEAN_ROUGHNESS", 1e-3),
+}
+PLANTED_M_S, PLANTED_M = 0.3, 0.06  # a true ankle that is slower and lower than this is clearly planted
+LIFTED_M_S, LIFTED_M = 0.9, 0.12  # and one that is faster or higher than this is clearly not
+HIPS, KNEES, ANKLES = slice(0, 2), slice(2, 4), slice(4, 6)  # among `LIMB_JOINTS`
 
 
-def distance(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    return np.linalg.norm(a - b, axis=-1)
+def real_takes(data: Path, every: int = 1) -> dict[str, list[Clip]]:
+    """Each take's clips, one for each camera, with every so many frames."""
+
+    def thinned(clip: Clip) -> Clip:
+        rows = {name: getattr(clip, name)[::every] for name in ("keypoints_px", "scores", "limbs_m")}
+        return clip._replace(**rows, fps=clip.fps / every)
+
+    takes = read_takes(files_in(data / "real"))
+    return {label: list(map(thinned, takes[name])) for label, name in TAKES.items()}
 
 
-def jumps(poses: np.ndarray) -> int:
-    return int((distance(poses[1:], poses[:-1]) > JUMP_M).any(axis=1).sum())
+def unsmoothed(lifter: Lifter, clips: list[Clip]) -> list[Motion]:
+    motions = []
+    for clip in clips:
+        lifts = lifter.lift_in_full(clip.keypoints_px, clip.layout, scores=clip.scores, camera=clip.camera)
+        skeleton = lifter.frontend.skeleton
+        motions.append(Motion(lifts.poses, clip.fps, roots=lifts.roots, seen=lifts.seen, skeleton=skeleton))
+    return motions
 
 
-def bone_spread(motion: Motion) -> float:
-    """The widest range of any bone, as a percentage of its length."""
-    joints, parents = np.transpose(BODY16.bones)
-    lengths = distance(motion.poses[:, joints], motion.poses[:, parents])[motion.valid]
-    return 100 * float((np.ptp(lengths, axis=0) / lengths.mean(axis=0)).max()) if len(lengths) else 0.0
+def in_a_file(motions: list[Motion]) -> list[Motion]:
+    return [motion.smoothed() for motion in motions]
 
 
-def up_error_deg(motion: Motion, true_up: np.ndarray) -> float:
-    return float(np.degrees(np.arccos(motion.upright().up[0] @ true_up)))
+def live(motions: list[Motion]) -> list[Motion]:
+    """Of clips with the same frames, each as one track of a live loop."""
+    first, smoother = motions[0], Smoother()
+    poses, roots = (np.stack([getattr(motion, name) for motion in motions]) for name in ("poses", "roots"))
+    for frame, time_s in enumerate(first.time_s):
+        smoothed = smoother.update_with_roots(poses[:, frame], roots[:, frame], range(len(motions)), time_s)
+        poses[:, frame], roots[:, frame] = smoothed
+    return [Motion(own, first.fps, roots=path, skeleton=first.skeleton) for own, path in zip(poses, roots, strict=True)]
 
 
-def read_back_mm(motion: Motion) -> tuple[float, float]:
-    """The furthest that pybvh and trc-data-reader put a joint from where it was written."""
-    motion = motion.upright()
-    written = (motion.poses + motion.roots[:, None])[..., [0, 2, 1]] * [1, 1, -1]
-    with tempfile.TemporaryDirectory() as directory:
-        write_bvh(motion, f"{directory}/x.bvh")
-        write_trc(motion, f"{directory}/x.trc")
-        bvh, trc = pybvh.read_bvh_file(f"{directory}/x.bvh"), TRCData()
-        trc.load(f"{directory}/x.trc")
-    nodes = [node.name for node in bvh.nodes]
-    from_bvh = bvh.node_positions()[:, [nodes.index(name) for name in BVH_NAMES.split()]] / 100
-    from_trc = np.stack([trc[name] for name in BODY16.joint_names], axis=1)
-    return 1000 * np.nanmax(distance(from_bvh, written)), 1000 * np.nanmax(distance(from_trc, written))
+def limbs_of(motion: Motion) -> np.ndarray:
+    return motion.poses[:, [motion.skeleton.joint_names.index(name) for name in LIMB_JOINTS]]
 
 
-def show(label: str, values: dict[str, float], digits: int = 1) -> None:
-    print(f"  {label:34}" + "".join(f"{name:>8} {value:<8.{digits}f}" for name, value in values.items()))
+def joint_error_mm(motions: list[Motion], clips: list[Clip]) -> float:
+    pairs = (scaled_limbs(limbs_of(motion), clip.limbs_m) for motion, clip in zip(motions, clips, strict=True))
+    return float(np.concatenate([errors_mm(*pair) for pair in pairs]).mean())
 
 
-def clips(lifter: Lifter, data: Path) -> None:
-    """Real video. Up is estimated, and the cameras' extrinsics only score it."""
-    totals: dict[str, list[dict[str, float]]] = {"jumps": [], "knees": []}
-    for path in sorted((data / "clips").glob("*.npz")):
-        clip = dict(np.load(path))
-        try:
-            ways = three_ways(lifter, path)
-        except InputError as error:
-            print(f"{path.stem}: refused. {error}")
-            continue
-        print(f"{path.stem}: {ways['raw'].valid.sum()} of {len(ways['raw'])} frames lifted")
-        totals["jumps"].append({name: jumps(way.poses) for name, way in ways.items()})
-        show("frames with a jump", totals["jumps"][-1], 0)
-        show("widest range of a bone, %", {name: bone_spread(ways[name]) for name in ("raw", "file")}, 3)
-        show("read back, mm", dict(zip(("BVH", "TRC"), read_back_mm(ways["file"]), strict=True)), 3)
-        if "triangulated_m" in clip:
-            truth = knees_deg(clip["triangulated_m"])
-            totals["knees"].append({name: np.nanmean(abs(knees_deg(way.poses) - truth)) for name, way in ways.items()})
-            show("knee error, degrees", totals["knees"][-1])
-            depths = {name: (way.roots[:, 2] + way.poses[:, LEFT_ANKLE, 2])[way.valid] for name, way in ways.items()}
-            show("planted ankle's slide, cm", {name: 100 * np.ptp(z[:PLANTED_FRAMES]) for name, z in depths.items()})
-            true_up = clip["world_to_camera"][:, 2]
-            errors = {name: up_error_deg(ways[name], true_up) for name in ("raw", "file")}
-            show("error of up, degrees", errors | {"level": np.degrees(np.arccos(-true_up[1]))})
-    print("All clips")
-    show("frames with a jump", {name: sum(clip[name] for clip in totals["jumps"]) for name in ways}, 0)
-    show("knee error, degrees", {name: np.mean([clip[name] for clip in totals["knees"]]) for name in ways})
+def knee_error_deg(motion: Motion, clip: Clip) -> float:
+    def knees(limbs: np.ndarray) -> np.ndarray:
+        return angle_between((limbs[:, KNEES] - limbs[:, HIPS]).T, (limbs[:, ANKLES] - limbs[:, KNEES]).T)
+
+    return np.degrees(np.nanmean(abs(knees(limbs_of(motion)) - knees(clip.limbs_m))))
 
 
-def lag_ms(filtered: np.ndarray, truth: np.ndarray, fps: float) -> np.ndarray:
-    """The delays in x, y and z (3,) that best explain a filter's errors, to first order."""
-    velocity = np.gradient(truth, axis=0) * fps
-    return -1000 * ((filtered - truth) * velocity).sum(axis=(0, 1)) / np.square(velocity).sum(axis=(0, 1))
+def root_error_mm(motion: Motion, clip: Clip) -> float:
+    """Of the point between the hips, once one scale is fitted."""
+    lifted, true = limbs_of(motion)[:, HIPS].mean(axis=1) + motion.roots, clip.limbs_m[:, HIPS].mean(axis=1)
+    scale = np.nansum(lifted * true) / np.nansum(np.square(lifted) * np.isfinite(true))
+    return errors_mm(scale * lifted, true).mean()
 
 
-def capture(lifter: Lifter, data: Path) -> None:
-    """Real motion with a known truth. Errors are over the frames that have a pose before smoothing."""
-    sets = {
-        "Ordinary motion, 30 fps, jitter and faults": ("ordinary", 30, True),
-        "Fast motion, 30 fps, jitter and faults": ("fast", 30, True),
-        "Fast motion, 30 fps, jitter alone": ("fast", 30, False),
-        "Fast motion as captured, 12 or 15 fps, jitter alone": ("fast", None, False),
-        "Deep squats, 30 fps, jitter and faults": ("squats", 30, True),
-    }
-    for title, (kind, fps, faults) in sets.items():
-        takes = film(data, kind, 10 if kind == "squats" else 30, fps, SEED, faults)
-        scores: dict[str, list[dict[str, float]]] = {}
-        for take in takes:
-            with tempfile.NamedTemporaryFile(suffix=".npz") as file:
-                camera = {"image_size": IMAGE_SIZE, "focal_px": FOCAL_PX}
-                np.savez(file.name, keypoints_px=take.pixels, layout="body16", fps=take.fps, **camera)
-                ways = three_ways(lifter, Path(file.name))
-            rows, roots = ways["raw"].valid & ways["file"].valid, take.truth_m[:, 0]
-            truth = take.truth_m - roots[:, None]
-            lag = lag_ms(live(Motion(truth, take.fps, roots=roots)).poses, truth, take.fps)
-            own = {
-                "joint error, mm": {name: 1000 * distance(way.poses, truth)[rows].mean() for name, way in ways.items()},
-                "root error, size apart, mm": {
-                    name: 1000 * distance(way.roots[rows] * size_of(way.roots[rows], roots[rows]), roots[rows]).mean()
-                    for name, way in ways.items()
-                },
-                "live filter's lag, ms": {"image": lag[:2].mean(), "depth": lag[2]},
-                "error of up, degrees": {"file": up_error_deg(ways["file"], take.up)},
-            }
-            if kind == "squats":
-                own["knee range, % of the true"] = {
-                    name: 100
-                    * np.ptp(knees_deg(way.poses[way.valid]).mean(axis=1))
-                    / np.ptp(knees_deg(truth).mean(axis=1))
-                    for name, way in ways.items()
-                }
-            for label, values in own.items():
-                scores.setdefault(label, []).append(values)
-        print(f"{title}: {len(takes)} takes, {sum(len(take.pixels) for take in takes)} frames")
-        for label, values in scores.items():
-            show(label, {name: np.mean([value[name] for value in values]) for name in values[0]})
+def jitter_mm(motion: Motion, clip: Clip) -> float:
+    """The median change of a joint's step from one frame to the next."""
+    return 1000 * np.nanmedian(np.linalg.norm(np.diff(limbs_of(motion), 2, axis=0), axis=-1))
 
 
-def size_of(roots: np.ndarray, truth: np.ndarray) -> float:
-    """The factor by which the person's unknown size has moved their roots."""
-    return float((roots * truth).sum() / np.square(roots).sum())
+def true_contact(clip: Clip) -> tuple[np.ndarray, np.ndarray]:
+    """Where (N, 2) each true ankle is clearly planted, and where it is clearly not."""
+    ankles, reach = clip.limbs_m[:, ANKLES], max(round(0.05 * clip.fps), 1)
+    padded = np.pad(ankles, [(reach, reach), (0, 0), (0, 0)], mode="edge")
+    speed_m_s = np.linalg.norm(padded[2 * reach :] - padded[: -2 * reach], axis=-1) * clip.fps / (2 * reach)
+    heights_m = ankles @ clip.up - np.nanquantile(ankles @ clip.up, 0.1)
+    return (speed_m_s < PLANTED_M_S) & (heights_m < PLANTED_M), (speed_m_s > LIFTED_M_S) | (heights_m > LIFTED_M)
+
+
+def take_scores(raw: list[Motion], clips: list[Clip]) -> dict[str, float]:
+    smooth = in_a_file(raw)
+    upright = [motion.upright() for motion in smooth]
+    turned_back = [motion.poses @ upright_axes(motion.up.T).swapaxes(1, 2) for motion in upright]
+    planted = [Motion(poses, raw[0].fps, skeleton=raw[0].skeleton) for poses in turned_back]
+    ways = {"raw": raw, "file": smooth, "live": live(raw)}
+
+    scores = {f"joints, mm: {way}": joint_error_mm(motions, clips) for way, motions in ways.items()}
+    scores["joints, mm: feet planted"] = joint_error_mm(planted, clips)
+    for label, score in {"knees, degrees": knee_error_deg, "root, mm": root_error_mm, "jitter, mm": jitter_mm}.items():
+        scores |= {f"{label}: {way}": np.mean(list(map(score, motions, clips))) for way, motions in ways.items()}
+    ups = np.array([motion.up[0] for motion in upright])
+    scores["up, degrees"] = np.degrees(angle_between(ups.T, np.transpose([clip.up for clip in clips]))).mean()
+    contact = np.array([motion.contact for motion in upright])
+    for label, truth in zip(("planted", "lifted"), np.stack(list(map(true_contact, clips)), axis=1), strict=True):
+        scores[f"contact, % of {label} feet"] = 100 * contact[truth].mean() if truth.any() else math.nan
+    return scores
+
+
+def print_takes(table: dict[str, list[float]]) -> None:
+    print(f"{'':30}" + "".join(f"{name:>10}" for name in (*TAKES, "mean")))
+    for label, values in table.items():
+        print(f"{label:30}" + "".join(f"{value:10.2f}" for value in (*values, np.nanmean(values))))
+
+
+def real(lifter: Lifter, data: Path, every: int) -> None:
+    """Each take's figures are the means over its cameras."""
+    table = defaultdict(list)
+    for clips in real_takes(data, every).values():
+        for label, value in take_scores(unsmoothed(lifter, clips), clips).items():
+            table[label].append(value)
+    print_takes(table)
+    for way in ("file", "live"):
+        print(f"{way} gains {1 - np.mean(table[f'joints, mm: {way}']) / np.mean(table['joints, mm: raw']):.1%}")
+
+
+def steps(lifter: Lifter, data: Path, every: int) -> None:
+    """How many millimetres the joints' error grows by without each step of a filter."""
+    table, filters = defaultdict(list), {"file": in_a_file, "live": live}
+    for clips in real_takes(data, every).values():
+        raw = unsmoothed(lifter, clips)
+        whole_mm = {way: joint_error_mm(smooth(raw), clips) for way, smooth in filters.items()}
+        for (way, step), (constant, off) in STEPS.items():
+            with patch(f"graformer_deploy.motion.{constant}", off):
+                table[f"{way}: {step}"].append(joint_error_mm(filters[way](raw), clips) - whole_mm[way])
+    print_takes(table)
+
+
+def videos(lifter: Lifter, data: Path) -> None:
+    """Video with no truth, as `lift --smooth --upright` gives it."""
+    print(f"{'':16}{'planted, %':>12}{'slide, cm':>12}{'its ankle, cm':>15}{'travel, m':>12}")
+    for name in ("golf", "squat", "pushup", "axel", "run", "run_movenet", "outdoor_sport"):
+        lifted = lift_file(data / "clips" / f"{name}.npz", lifter, Hints(), MotionOptions(True, upright=True)).lifted
+        ankles, roots = limbs_of(lifted.motion())[:, ANKLES] + lifted.root_m[:, None], lifted.root_m[lifted.valid]
+        slide_m = max(widest_slide_m(ankles[:, foot], lifted.contact[:, foot]) for foot in (0, 1))
+        highest_m, travel_m = ankles[lifted.contact][:, 2].max(initial=0), np.linalg.norm((roots[-1] - roots[0])[:2])
+        planted = lifted.contact.mean()
+        print(f"{name:16}{100 * planted:12.0f}{100 * slide_m:12.1f}{100 * highest_m:15.1f}{travel_m:12.1f}")
+
+
+def widest_slide_m(places: np.ndarray, planted: np.ndarray) -> float:
+    rows = np.flatnonzero(planted)
+    stances = np.split(places[rows], np.flatnonzero(np.diff(rows) > 1) + 1)
+    return max(np.linalg.norm(stance[:, None] - stance, axis=-1).max(initial=0) for stance in stances)
 
 
 def long_clip(data: Path, poses: int, short_tracks: bool) -> People:
@@ -208,11 +221,12 @@ def stage_costs(lifter: Lifter, people: People, directory: Path) -> dict[str, st
     track = link_people(people, present)
     sample = lifter.lift_people(people[:2400])  # after which `long_clip` repeats itself
     poses, roots, seen = (np.resize(a, (len(people), *a.shape[1:])) for a in (sample.poses, sample.roots, sample.seen))
-    lifted = Lifted(people, track, BODY16, poses, roots, seen)
+    lifted = Lifted(people, track, lifter.frontend.skeleton, poses, roots, seen)
     return {
         "tracks": cost(lambda: link_people(people, present)),
-        "smoothing": cost(lambda: lifted.refined(MotionOptions(smooth=True))),
-        "upright and angles": cost(lambda: lifted.refined(MotionOptions(upright=True, angles=True))),
+        "contact": cost(lambda: lifted.motion().contact),
+        "smoothing": cost(lambda: lifted.motion().smoothed()),
+        "all, feet planted": cost(lambda: lifted.refined(MotionOptions(smooth=True, upright=True, angles=True))),
         "JSON": cost(lambda: write_lifted(lifted, directory / "x.json")),
         "CSV": cost(lambda: write_lifted(lifted, directory / "x.csv")),
     }
@@ -230,41 +244,20 @@ def growth(lifter: Lifter, data: Path) -> None:
             print(f"  {stage:20}{small[stage]}    {large[stage]}")
 
 
-def commands(model: str, data: Path) -> None:
-    """The time of `gfdeploy lift` on 100,000 poses, with and without `--smooth`."""
-    for short_tracks in (False, True):
-        people = long_clip(data, 100_000, short_tracks)
-        with tempfile.TemporaryDirectory() as directory:
-            arrays = {"keypoints_px": people.keypoints_px, "scores": people.scores, "frame": people.frame_index}
-            np.savez(f"{directory}/in.npz", **arrays, layout="mediapipe33", **people.camera.arrays())
-            lift = f"-m graformer_deploy lift {directory}/in.npz --out {directory}/out.npz --model".split()
-            plain, smooth = (timed([sys.executable, *lift, model, *flags]) for flags in ([], ["--smooth"]))
-        print(f"gfdeploy lift, {'short tracks' if short_tracks else 'one track'}")
-        for clock in plain:
-            added = {"added, %": 100 * (smooth[clock] / plain[clock] - 1)}
-            show(f"{clock} seconds", {"plain": plain[clock], "smooth": smooth[clock]} | added, 2)
-
-
-def timed(command: list[str]) -> dict[str, float]:
-    before = os.times()
-    subprocess.run(command, check=True, capture_output=True)
-    _, _, user, system, wall = np.subtract(os.times(), before)
-    return {"wall": wall, "processor": user + system}
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", default=["clips", "capture", "growth", "commands"])
+    parser.add_argument("parts", nargs="*", default=["real", "videos"])
     parser.add_argument("--model", default="body")
+    parser.add_argument("--every", type=int, default=1, help="2 takes the real takes at 30 frames a second")
     parser.add_argument("--data", type=Path, default=Path("../shared/data"))
     arguments = parser.parse_args()
     lifter = Lifter.load(arguments.model)
     print(lifter.description)
+    logging.disable(logging.WARNING)  # the notes on up and travel
+    on_takes = {"real": partial(real, every=arguments.every), "steps": partial(steps, every=arguments.every)}
+    parts = on_takes | {"videos": videos, "growth": growth}
     for part in arguments.parts:
-        if part == "commands":
-            commands(arguments.model, arguments.data)
-        else:
-            {"clips": clips, "capture": capture, "growth": growth}[part](lifter, arguments.data)
+        parts[part](lifter, arguments.data)
 
 
 if __name__ == "__main__":
