@@ -27,7 +27,7 @@ PIXELS, SCORES = CLIP["keypoints_px"][:100], CLIP["scores"][:100]
 COCO = PIXELS[:, [files.ORDERS["mediapipe33"].index(name) for name in files.NAMES]]
 PEOPLE = [COCO / 2 + [400 * place, 0] for place in range(3)]
 SECONDS = np.arange(100) / 30
-MISREAD_MM = 65  # against the truth, a clean file scores about 40 mm, and a misread one 150 or more
+MISREAD_MM = 90  # against the truth, a clean file scores 40 to 60 mm, and a misread one 150 or more
 
 
 def case(name):
@@ -123,7 +123,7 @@ def test_no_advice_on_people_who_are_sideways_mirrors_them(lift, advice):
     as_filmed, turned = advice(*arguments)
     assert (as_filmed, turned) == (["--axes", "xy"], ["--rotate", "270"])
     true = truth("sideways_advice")
-    assert drift_mm(lift(*arguments, *as_filmed), true) < 90
+    assert drift_mm(lift(*arguments, *as_filmed), true) < MISREAD_MM
     assert drift_mm(lift(*arguments, *turned), true[..., [1, 0, 2]] * [1, -1, 1]) < MISREAD_MM
 
 

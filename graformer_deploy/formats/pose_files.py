@@ -83,7 +83,7 @@ def telling_unread(names: Sequence[str]) -> Iterator[None]:
 
 def unread_note(names: Sequence[str]) -> str:
     more = f" and {len(names) - 8} more" if len(names) > 8 else ""
-    return f"Not read: {', '.join(name[:30] for name in names[:8])}{more}."
+    return f"Not read: {', '.join(' '.join(name.split())[:30] for name in names[:8])}{more}."
 
 
 @contextmanager

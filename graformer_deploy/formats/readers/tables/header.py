@@ -57,7 +57,7 @@ def find_header(table: Table) -> Header:
     widest = max((row.cells for row in table.head), key=len, default=[])
     raise InputError(
         "it has no columns of 2D points, such as nose_x, nose_y or x0, y0, or landmark, x, y with a row for each; "
-        f"its first are {', '.join(widest[:4])[:80]}"
+        f"its first are {' '.join(', '.join(widest[:4]).split())[:80]}"
     )
 
 
