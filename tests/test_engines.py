@@ -5,6 +5,7 @@ import sys
 from types import ModuleType, SimpleNamespace
 
 import numpy as np
+import onnx
 import pytest
 from helpers import DATA, TINY, drift_mm, need, needs_no_gpu
 from msgspec.structs import replace
@@ -94,15 +95,27 @@ def test_launches(planned, model):
         assert fp16 <= 85
 
 
-@pytest.mark.xdist_group("body-int8")
-def test_format_2s_way_of_quantising_fails_these_checks(planned):
-    """Its FP16 scales had the builder write every INT8 GEMM's sums as FP16."""
+def test_format_2s_way_of_quantising_fails_these_checks():
+    """Its FP16 scales had the builder write every INT8 GEMM's accumulators as FP16."""
     stored = read_bundle(FORMAT2).files["model.int8.onnx"]
     assert set(accumulator_types(stored, planned_kernels(stored)).values()) == {"Half"}
-    bundle, graph, kernels = planned("body", "model.int8.onnx")
-    narrowed = dict.fromkeys(accumulator_types(graph, kernels), "Half")
-    (poses,) = replay(graph, narrowed).run(None, {"keypoints": bundle.probes[0]})
-    assert not np.isfinite(poses).all()
+
+
+@pytest.mark.parametrize(("accumulator", "expected"), [("Float", 5 * 127 * 127 / 4 + 1), ("Half", np.inf)])
+def test_a_replay_overflows_where_the_accumulators_would(accumulator, expected):
+    """Five products of 127 by 127 pass FP16's 65,504, although the scaled result is far inside it."""
+    model = onnx.parser.parse_model("""
+        <ir_version: 9, opset_import: ["": 19]>
+        one_gemm (float[1, 5] x) => (float[1, 1] y)
+        <float scale = {0.5}, int8 zero = {0}, int8[5, 1] weight = {127, 127, 127, 127, 127}, float[1] bias = {1}> {
+            integers = QuantizeLinear(x, scale, zero)
+            activations = DequantizeLinear(integers, scale, zero)
+            weights = DequantizeLinear(weight, scale, zero)
+            y = Gemm(activations, weights, bias)
+        }""")
+    model.graph.node[-1].name = "gemm"
+    (result,) = replay(model.SerializeToString(), {"gemm": accumulator}).run(None, {"x": np.full((1, 5), 63.5, "f4")})
+    assert result == expected
 
 
 def offered_to_tensorrt(path):
