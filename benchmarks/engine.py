@@ -43,7 +43,7 @@ def main(models: list[str]) -> None:
     print("|" + "---|" * len(_HEADINGS))
     for model in models or BUILTIN_MODELS:
         bundle = read_bundle(model) if Path(model).is_dir() else build(model, Options("int8", ["onnx"], ["onnx"]))
-        for precision in ("fp32", "fp16", "int8"):
+        for precision in ("fp16", "int8"):
             print("|", " | ".join(row(bundle, precision)), "|", flush=True)
 
 
