@@ -356,6 +356,7 @@ def test_heels_and_toes_are_kept_where_a_file_has_them(tmp_path):
     np.testing.assert_allclose(feet_of(files.write_npy(tmp_path / "npy", PIXELS), Hints()), PIXELS[:, feet], atol=1e-3)
     for write in (files.named_csv, files.coco_results):
         assert np.isnan(feet_of(write(tmp_path / "no feet"), Hints())).all()
+        assert read_points(tmp_path / "no feet", BODY20, Hints()).schema.layout == "coco17"
     assert np.isnan(feet_of(files.write_npy(tmp_path / "npy", files.points("aic14")), Hints("aic14"))).all()
 
 

@@ -85,7 +85,8 @@ def point_numbers(names: Sequence[str] | None, count: int, layout_points: int | 
 def layout_by_name(names: Sequence[str], skeleton: Skeleton) -> str | None:
     if skeleton.name not in SKELETONS:
         return None if _joints_lacking(names, skeleton) else skeleton.name
-    named = layout_of_names(names, skeleton.is_hand, feet=skeleton == BODY20)
+    has_feet = skeleton == BODY20 and "left_heel" in map(canonical, names)
+    named = layout_of_names(names, skeleton.is_hand, has_feet)
     return named and named[0]
 
 
