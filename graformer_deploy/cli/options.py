@@ -104,8 +104,6 @@ def hints(
 def with_hints(command: Callable[..., None]) -> Callable[..., None]:
     """Gives a command every option of `hints`, in place of its keyword parameter of that name."""
     options = inspect.signature(hints).parameters
-    for option in options.values():
-        option.annotation.__metadata__[0].rich_help_panel = "Reading the file"
 
     @functools.wraps(command)
     def run(**arguments: Any) -> None:
