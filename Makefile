@@ -39,7 +39,7 @@ lint: .venv/installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# Rewrites the figures in docs/benchmarks.md, and its chart.
+# Rewrites the figures in docs/benchmarks.md, and its chart. --no-deps leaves out OpenVINO's telemetry.
 benchmarks: .venv/installed-dev
 	$(BIN)/pip install --quiet --no-deps openvino
 	$(BIN)/python benchmarks/refresh.py

@@ -92,7 +92,7 @@ def case(config, skeleton, seed=0, batch=6):
 
 
 def in_eight_bits(model, names):
-    """Scales for these products, whose weights become whole multiples of them."""
+    """Scales for these GEMMs, whose weights become whole multiples of them."""
     scales = {}
     for name in names:
         product = model.products()[name]

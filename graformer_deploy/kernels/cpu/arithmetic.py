@@ -43,7 +43,7 @@ class Arithmetic:
         return processor.tile
 
     def accumulator(self, processor: Processor) -> ir.Type:
-        """What holds the sums for one vector of weights."""
+        """The type of the accumulators for one vector of weights."""
         return ir.VectorType(self.lane, self.lanes(processor))
 
     def step(self, code: VectorEmitter, total: ir.Value, inputs: ir.Value, weights: ir.Value) -> ir.Value:

@@ -50,15 +50,15 @@ def multiply_then_mix(
     code, (terms, _, outputs) = memory.code, weights.values.shape
     sparse = mixing.is_sparse(mixes)
     width = outputs if sparse else padded(outputs)  # a GEMM takes each term of each joint as a row of its own
-    products = memory.buffer(TERMS, terms * width)
+    unmixed = memory.buffer(TERMS, terms * width)
     side_by_side = np.hstack([zero_padded(term, len(term), width) for term in weights.values])
-    padded_products = replace(products, columns=padded(products.columns))
-    mix_then_multiply(memory, x, None, replace(weights, values=side_by_side[None]), Epilogue(), padded_products)
+    padded_unmixed = replace(unmixed, columns=padded(unmixed.columns))
+    mix_then_multiply(memory, x, None, replace(weights, values=side_by_side[None]), Epilogue(), padded_unmixed)
     if sparse:
-        mixing.mix_from_terms(code, mixing.sparse_matrix(np.hstack(list(mixes))), products, width, epilogue, out)
+        mixing.mix_from_terms(code, mixing.sparse_matrix(np.hstack(list(mixes))), unmixed, width, epilogue, out)
     else:
         dense = memory.constant(mixes.transpose(1, 2, 0).reshape(memory.joints, -1))
-        multiply(code, Float32(), dense, _term_by_term(products, terms), epilogue, out)
+        multiply(code, Float32(), dense, _term_by_term(unmixed, terms), epilogue, out)
 
 
 def for_each_column(values: Matrix) -> Matrix:

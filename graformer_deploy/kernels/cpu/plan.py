@@ -23,10 +23,10 @@ class PrecisionPlan:
     int8_scales: dict[str, np.ndarray] = field(default_factory=dict)
     """The GEMMs that are 8-bit instead, by name, with the scale of each output's weights."""
 
-    def arithmetic_of(self, product: str) -> Arithmetic:
-        if product in _FOLDED_INTO_EMBEDDING:
+    def arithmetic_of(self, name: str) -> Arithmetic:
+        if name in _FOLDED_INTO_EMBEDDING:
             return Float32()
-        return eight_bits_for(product) if product in self.int8_scales else self.arithmetic
+        return eight_bits_for(name) if name in self.int8_scales else self.arithmetic
 
     @property
     def description(self) -> str:
@@ -42,13 +42,13 @@ class PrecisionPlan:
             if isinstance(arithmetic := self.arithmetic_of(name), Scaled):
                 weights, scales = arithmetic.round_weights(product.weight.numpy(), self.int8_scales.get(name))
                 product.weight = torch.tensor(weights, dtype=torch.float32)
-                product.forward = partial(_rounded_product, product, arithmetic, torch.tensor(scales))  # type: ignore[method-assign]
+                product.forward = partial(_quantised_gemm, product, arithmetic, torch.tensor(scales))  # type: ignore[method-assign]
         return model.run(inputs)
 
 
-def eight_bits_for(product: str) -> Int8:
+def eight_bits_for(name: str) -> Int8:
     """The 8-bit arithmetic of the GEMM with this name. A feed-forward's `down` reads a ReLU's result."""
-    return Int8(never_negative=product.endswith(".down"))
+    return Int8(never_negative=name.endswith(".down"))
 
 
 def scales_of_rows(x: Tensor, arithmetic: Scaled) -> Tensor:
@@ -56,16 +56,16 @@ def scales_of_rows(x: Tensor, arithmetic: Scaled) -> Tensor:
     return x.abs().amax(dim=1, keepdim=True).clamp_(min=SMALLEST_PEAK) / arithmetic.input_levels(x.shape[1])
 
 
-def _rounded_product(product: Product, arithmetic: Scaled, weight_scales: Tensor, x: Tensor) -> Tensor:
+def _quantised_gemm(product: Product, arithmetic: Scaled, weight_scales: Tensor, x: Tensor) -> Tensor:
     row_scales = scales_of_rows(x, arithmetic)
     if arithmetic.run is None:
-        sums = (x / row_scales).round() @ product.weight
+        accumulated = (x / row_scales).round() @ product.weight
     else:
-        sums = _half_sums((x / row_scales).half(), product.weight.half(), arithmetic.run)
-    return sums * row_scales * weight_scales + product.bias
+        accumulated = _half_gemm((x / row_scales).half(), product.weight.half(), arithmetic.run)
+    return accumulated * row_scales * weight_scales + product.bias
 
 
-def _half_sums(x: Tensor, weights: Tensor, run: int) -> Tensor:
+def _half_gemm(x: Tensor, weights: Tensor, run: int) -> Tensor:
     """`x @ weights`, rounded to FP16 after every step of each run, and again as each run joins the total."""
     total = x.new_zeros(len(x), weights.shape[1])
     for columns, rows in zip(x.split(run, dim=1), weights.split(run), strict=True):
