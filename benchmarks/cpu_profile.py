@@ -83,7 +83,8 @@ def profile(name: str, instructions: str, precision: str) -> list[str]:
         kernel_without(names, plan, processor) for names in [(), ("apply_weights",), ("apply_weights", "multiply")]
     ]
     spin, spin_multiplications = peak_loop(processor, arithmetic)
-    *kernels_us, spin_us = 1e6 * least_seconds([*(partial(kernel.run, inputs) for kernel in kernels), spin], 0.2)
+    calls = [*(partial(kernel.run, inputs) for kernel in kernels), spin]
+    *kernels_us, spin_us = 1e6 * np.array(least_seconds(calls, seconds_each=0.2))
 
     whole_us, without_weights_us, elementwise_us = np.divide(kernels_us, POSES)
     narrow_weights = [each.weight for gemm, each in model.products().items() if plan.arithmetic_of(gemm) != Float32()]

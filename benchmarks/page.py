@@ -1,16 +1,15 @@
-"""What the benchmarks that write docs/benchmarks.md share."""
+"""Timing and tables for docs/benchmarks.md. It imports little, since waits.py's peak memory would include it."""
 
+import math
 import time
 from collections.abc import Callable, Iterable, Sequence
-
-import numpy as np
 
 _ROUNDS, _LEAST_CALLS = 5, 2
 
 
-def least_seconds(calls: Sequence[Callable[[], object]], seconds_each: float) -> np.ndarray:
+def least_seconds(calls: Sequence[Callable[[], object]], seconds_each: float) -> list[float]:
     """Each call's shortest time. They take turns, so that all meet the same states of the machine."""
-    least = np.full(len(calls), np.inf)
+    least = [math.inf] * len(calls)
     for _ in range(_ROUNDS):
         for place, call in enumerate(calls):
             times, end = [], time.perf_counter() + seconds_each / _ROUNDS

@@ -171,7 +171,7 @@ def routine(
             code.routines[write, arguments] = code.function
             parameters = iter(code.function.args)
             inside = [_moved(argument, parameters) for argument in arguments]
-            write(code, *inside)  # type: ignore[call-arg,arg-type]
+            write(code, *inside)  # type: ignore[call-arg]
             code.ret_void()
         caller.call(caller.routines[write, arguments], starts)
 
