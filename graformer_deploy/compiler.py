@@ -5,6 +5,7 @@ import math
 import re
 import threading
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -180,14 +181,21 @@ def build(model: str | Path, options: Options, progress: Callable[[str], object]
             manifest = msgspec.structs.replace(manifest, int8_fused_cpu=plans.dynamic.plan)
 
     assembly = Assembly(job, manifest, probes, held_out)
-    for target, row in TARGETS.items():
-        if target in options.targets:
-            progress(f"building {target}")
-            assembly.add_network(target, required=target in options.required)
-        else:
-            assembly.skipped[target] = f"not asked for; compile with --target {target}"
-        if row.lift_writer and (row.lifts_for_all or target not in assembly.skipped):
-            assembly.add_lift(target, required=target == GRAPHS and layout is not None)
+    background = ThreadPoolExecutor(1)
+    try:
+        for target, row in TARGETS.items():
+            if target in options.targets:
+                progress(f"building {target}")
+                assembly.add_network(target, required=target in options.required)
+            else:
+                assembly.skipped[target] = f"not asked for; compile with --target {target}"
+            if row.lift_writer and (row.lifts_for_all or target not in assembly.skipped):
+                assembly.add_lift(target, required=target == GRAPHS and layout is not None)
+            if target == GRAPHS:
+                for later in dict.fromkeys(options.targets):
+                    assembly.begin(later, background)
+    finally:
+        background.shutdown(cancel_futures=True)
     assembly.put_fastest_first()
     return assembly.bundle()
 

@@ -160,10 +160,10 @@ def test_a_stored_int8_engine_never_reaches_a_model_repository(tmp_path, caplog)
 def without_int8_engine():
     """An INT8 bundle whose INT8 engine the builder refused."""
 
-    def build_engine(graph, max_batch):
+    def build_engine(graph, max_batch, min_batch):
         if b"QuantizeLinear" in graph:
             raise UnavailableError("no INT8 tactic")
-        return engine_builder.build_engine(graph, max_batch)
+        return engine_builder.build_engine(graph, max_batch, min_batch)
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(engine_writer, "build_engine", build_engine)

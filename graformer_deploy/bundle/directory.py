@@ -33,6 +33,10 @@ def graph_name(precision: Precision) -> str:
     return f"model.{precision}.onnx"
 
 
+def lift_graph_name(precision: str) -> str:
+    return f"lift.{precision}.onnx"
+
+
 def sha256(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()
 

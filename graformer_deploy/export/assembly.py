@@ -5,6 +5,7 @@ import math
 import statistics
 from collections import defaultdict
 from collections.abc import Callable, Iterator
+from concurrent.futures import Executor
 from contextlib import contextmanager, suppress
 from types import ModuleType
 from typing import Any
@@ -61,6 +62,13 @@ class Assembly:
             skipped=dict(self.skipped),
         )
         return Bundle(manifest, dict(self._job.files))
+
+    def begin(self, target: str, background: Executor) -> None:
+        """Let a target start its slow work while others are written. Any fault comes up again when it is added."""
+        writer = writer_of(target)
+        if hasattr(writer, "begin"):
+            with suppress(UnavailableError), faults_as_unavailable("it failed"):
+                writer.begin(self._job, background)
 
     def add_network(self, target: str, required: bool) -> None:
         """Write and verify a target. Unless it is `required`, a fault only skips the precision that has it."""

@@ -1,6 +1,7 @@
 """What the writers share while one bundle is built."""
 
 from collections.abc import Callable
+from concurrent.futures import Future
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -40,6 +41,8 @@ class Job:
     """By file name, from inputs to poses. A writer may add one for an artifact that might not run here."""
     files: dict[str, bytes] = field(default_factory=dict)
     """Writers add to these, and may read those of earlier targets."""
+    engines: dict[str, Future[bytes]] = field(default_factory=dict)
+    """Those that were begun in the background, by their graph's file."""
     entry_points: dict[str, EntryPoint] = field(default_factory=dict)
     """Writers of generated code add how it is called."""
     lift_probes: list[LiftProbes] = field(default_factory=list)

@@ -9,7 +9,7 @@ import torch
 from onnx import TensorProto, compose, helper
 from torch import Tensor, nn
 
-from graformer_deploy.bundle.directory import Bundle, graph_name
+from graformer_deploy.bundle.directory import Bundle, graph_name, lift_graph_name
 from graformer_deploy.bundle.manifest import INPUT_NAME, OUTPUT_NAME, Artifact, gpu_precisions
 from graformer_deploy.export.job import Job
 from graformer_deploy.export.lift_graph import OUTPUTS, LiftGraph, graph_errors_mm, graph_layout
@@ -31,7 +31,7 @@ def write(job: Job) -> list[Artifact]:
         if graph_name(precision) in job.files:
             model = _join(steps, onnx.load_from_string(job.files[graph_name(precision)]))
             onnx.checker.check_model(model, full_check=True)
-            name, built_for = f"lift.{precision}.onnx", "any" if precision == "fp32" else "TensorRT"
+            name, built_for = lift_graph_name(precision), "any" if precision == "fp32" else "TensorRT"
             job.files[name] = model.SerializeToString()
             artifacts.append(Artifact("onnx", None, precision, name, built_with, built_for, layout=layout))
     return artifacts

@@ -4,6 +4,8 @@ A writer is a module of `export`:
 
     write(job) -> list[Artifact]
         Add files to `job.files` and describe them, or raise UnavailableError with the reason.
+    begin(job, background)
+        Optional. Called once the ONNX graphs are written, to give an executor slow work that `write` will need.
     simulate(bundle, artifact, inputs) -> poses
         Optional. Stands in for an artifact that cannot run here. By default, the ONNX graph of its precision does.
         A simulation that needs more than the bundle holds goes in `job.simulators` instead.
