@@ -122,8 +122,9 @@ def test_on_real_takes_the_file_filter_gains_nine_percent_and_the_live_one_loses
     assert (live_mm.round(1) <= raw_mm.round(1)).all()
 
 
-def test_a_real_detectors_swapped_sides_are_undone_in_a_file_as_well_as_live(lifter):
-    clips = real_takes(shared("data"))["MediaPipe"]
+@pytest.mark.parametrize("every", [1, 2, 4])
+def test_a_real_detectors_swapped_sides_are_undone_in_a_file_as_well_as_live(lifter, every):
+    clips = real_takes(shared("data"), every)["MediaPipe"]
     raw = unsmoothed(lifter, clips)
     assert joint_error_mm(in_a_file(raw), clips) <= joint_error_mm(live(raw), clips)
     assert all(motion.valid.all() for motion in in_a_file(raw))

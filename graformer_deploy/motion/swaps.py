@@ -67,7 +67,9 @@ def find_swaps(poses: np.ndarray, runs: Runs, skeleton: Skeleton) -> np.ndarray:
     x, y = poses[..., 0], poses[..., 1]
     leap = leap_between((x[:-1], y[:-1]), (x[1:], y[1:]), skeleton, xp)
     within_run = ~runs.starts[1:, None]
-    usual_leap_m = np.vstack([[0], (leap.shorter_m * within_run)[:-1]])
+    # A detector may take two frames to change sides, so the frame before is no guide alone.
+    leaps_m = np.vstack([[0], leap.shorter_m * within_run, [0]])
+    usual_leap_m = (leaps_m[:-2] + leaps_m[2:]) / 2
     evidence = np.append(0, swap_evidence(leap, usual_leap_m, xp) * within_run)
     steps_s = np.where(runs.starts, runs.step_s, runs.steps_s)
 
