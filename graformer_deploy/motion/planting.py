@@ -65,7 +65,7 @@ def plant_feet(
             pulls[:, foot, stance.rows] = footprints - places[:, foot, stance.rows]
             pulls[:, foot] = fill_between(pulls[:, foot], contact[foot], runs)
         mean_pull = (pulls * grip).sum(axis=1) / (grip.sum(axis=0) + _TINY)
-        shift = fill_between(mean_pull, contact.any(axis=0), runs)
+        shift = fill_between(mean_pull, contact[0] | contact[1], runs)
         shift[2] *= grip.max(axis=0)  # away from a contact, the floor was right
 
     wanted = poses[:, ankles] + grip * (pulls - shift[:, None])
