@@ -188,7 +188,7 @@ class Motion:
             poses=ordered,
             roots=roots[rows].T,
             camera_places=(-origins[:, None] @ turn)[rows, 0].astype(np.float32).T,
-            shows_a_foot=self.seen[np.ix_(rows, ankles_of(self.skeleton))].max(axis=1),
+            shows_a_foot=self.seen[:, ankles_of(self.skeleton)].max(axis=1)[rows],
             tracks=tracks,
             runs=Runs.of(tracks, self.time_s[rows]),
         )
