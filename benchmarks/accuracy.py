@@ -1,7 +1,6 @@
 """The figures on the model cards, all through `Lifter`.
 
-python benchmarks/accuracy.py body body_val.npz
-python benchmarks/accuracy.py body clips/lab_camera*.npz clips/desk.npz
+python benchmarks/accuracy.py body real body_val.npz clips/lab_camera*.npz clips/golf.npz
 python benchmarks/accuracy.py hand hands.npz
 
 Errors are over every person, those whom the fit check would refuse too, so that refusing cannot flatter a model.
@@ -13,12 +12,15 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from graformer_train import takes
 
 from graformer_deploy import Camera, Lifter
+from graformer_deploy.motion.vectors import angle_between
+from graformer_deploy.pose.examples import labels_for
 from graformer_deploy.pose.geometry import MAX_MISFIT
 from graformer_deploy.pose.metrics import aligned_errors_mm, joint_errors_mm, root_relative
 from graformer_deploy.pose.people import People
-from graformer_deploy.pose.skeleton import Skeleton
+from graformer_deploy.pose.skeleton import BODY16, Skeleton
 from graformer_deploy.pose.synthetic.filming import project
 from graformer_deploy.pose.synthetic.rotations import any_rotation
 
@@ -29,6 +31,9 @@ _BELOW_THE_CHEST = [*_BELOW_THE_WAIST, 7, 13, 16]
 _CHEST_UP = ("thorax", "head", "left_shoulder", "left_elbow", "right_shoulder", "right_elbow")
 # In hand21 order: the ring and little fingers beyond their knuckles.
 _TWO_FINGERS = [14, 15, 16, 18, 19, 20]
+# In body16 order: the right and the left.
+_HIPS, _KNEES, _ANKLES, _WRISTS = [1, 4], [2, 5], [3, 6], [15, 12]
+_APART_M = 0.25
 
 
 class Case(NamedTuple):
@@ -47,6 +52,9 @@ class Result(NamedTuple):
     p_mpjpe_mm: float = np.nan
     guessed_bones: float = np.nan
     """The length of the bones that end at a joint that was not seen, as a share of their true length."""
+    knee_error_deg: float = np.nan
+    wrists_apart: float = np.nan
+    """The share of people whose wrists are more than 25 cm apart."""
 
 
 def body_cases(data: dict, rng: np.random.Generator) -> Iterator[Case]:
@@ -103,10 +111,13 @@ def score(lifter: Lifter, case: Case) -> Result:
     skeleton = lifter.frontend.skeleton
     lifts = lifter.lift_in_full(**case.arguments, max_misfit=np.inf)
     lifted = float(np.mean(lifts.misfit <= MAX_MISFIT))
-    if case.true is None or not lifts.valid.any():
-        return Result(lifted)
     poses, seen = lifts.poses[lifts.valid], lifts.seen[lifts.valid]
-    true = People(case.name, positions_m=case.true[lifts.valid]).positions_for(skeleton)
+    if case.true is None:
+        gaps_m = np.linalg.norm(np.diff(poses[:, _WRISTS], axis=1), axis=2)
+        return Result(lifted, wrists_apart=float(np.mean(gaps_m > _APART_M)))
+    true = labels_for(People(case.name, positions_m=case.true[lifts.valid]), skeleton)
+    if true.shape[1] < skeleton.joints:  # the truth has no feet
+        skeleton = BODY16
     scored = [skeleton.joint_names.index(name) for name in case.scored or skeleton.joint_names]
     guessed = ~seen[:, [joint for joint, _ in skeleton.bones]]
     lengths, true_lengths = (_bone_lengths(joints, skeleton)[guessed] for joints in (poses, true))
@@ -115,7 +126,21 @@ def score(lifter: Lifter, case: Case) -> Result:
         float(joint_errors_mm(poses[:, scored], true[:, scored]).mean()),
         float(aligned_errors_mm(poses[:, scored], true[:, scored]).mean()),
         float(lengths.sum() / true_lengths.sum()) if guessed.any() else np.nan,
+        float(np.abs(_knees_deg(poses) - _knees_deg(true)).mean()) if skeleton.has_body else np.nan,
     )
+
+
+def take_errors_mm(lifter: Lifter, folder: Path, min_score: float | None = None) -> dict[str, float]:
+    """The error on each real take, as `gfdeploy eval` scores it."""
+
+    def lift(clip: takes.Clip) -> np.ndarray:
+        points = clip.keypoints_px, clip.layout
+        return lifter.lift(*points, scores=clip.scores, camera=clip.camera, min_score=min_score, max_misfit=np.inf)
+
+    return {
+        name: float(takes.errors_mm(*takes.scaled_take(clips, lift, lifter.frontend.skeleton)).mean())
+        for name, clips in takes.read_takes(takes.files_in(folder)).items()
+    }
 
 
 def results_by_case(lifter: Lifter, path: Path) -> dict[str, Result]:
@@ -138,17 +163,36 @@ def _without(pixels: np.ndarray, joints: list[int]) -> np.ndarray:
     return np.where(np.isin(np.arange(pixels.shape[1]), joints)[:, None], np.nan, pixels)
 
 
+def _knees_deg(poses: np.ndarray) -> np.ndarray:
+    thighs, shins = poses[:, _KNEES] - poses[:, _HIPS], poses[:, _ANKLES] - poses[:, _KNEES]
+    return np.degrees(angle_between(thighs.T, shins.T))
+
+
 def _bone_lengths(poses: np.ndarray, skeleton: Skeleton) -> np.ndarray:
     joints, parents = np.transpose(skeleton.bones)
     return np.linalg.norm(poses[:, joints] - poses[:, parents], axis=2)
 
 
+def print_takes(lifter: Lifter, folder: Path) -> None:
+    errors_mm = take_errors_mm(lifter, folder)
+    for name, clips in takes.read_takes(takes.files_in(folder)).items():
+        own_mm = takes.detector_error_mm(clips)
+        print(f"{errors_mm[name]:8.1f}  {name}" + (f"; the detector's own 3D: {own_mm:.1f}" if own_mm else ""))
+    print(f"{np.mean(list(errors_mm.values())):8.1f}  the mean of the takes")
+
+
 def main(model: str, *files: str) -> None:
     lifter = Lifter.load(model)
-    print("MPJPE mm  P-MPJPE mm  lifted  guessed bones")
+    print("MPJPE mm  P-MPJPE mm  lifted  guessed bones  knee, degrees  wrists apart")
     for path in map(Path, files):
-        for name, (lifted, mpjpe_mm, p_mpjpe_mm, bones) in results_by_case(lifter, path).items():
-            print(f"{mpjpe_mm:8.1f}  {p_mpjpe_mm:10.1f}  {lifted:6.1%}  {bones:13.2f}  {name}".replace("nan", "  -"))
+        if takes.files_in(path):
+            print_takes(lifter, path)
+            continue
+        for name, (lifted, mpjpe_mm, p_mpjpe_mm, bones, knee_deg, apart) in results_by_case(lifter, path).items():
+            cells = (
+                f"{mpjpe_mm:8.1f}  {p_mpjpe_mm:10.1f}  {lifted:6.1%}  {bones:13.2f}  {knee_deg:13.1f}  {apart:12.2f}"
+            )
+            print(f"{cells.replace('nan', '  -')}  {name}")
         data = dict(np.load(path))
         if {"keypoints_px", "positions_m"} <= set(data):
             print(f"1 px of noise moves a joint's depth by {depth_shift_mm(lifter, data):.1f} mm")

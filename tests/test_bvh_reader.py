@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from graformer_deploy import InputError
 from graformer_deploy.formats.bvh_reader import read_bvh
-from graformer_deploy.pose.skeleton import BODY16, HAND21, named_skeleton
+from graformer_deploy.pose.skeleton import BODY16, BODY20, HAND21, named_skeleton
 
 FEET = named_skeleton("feet", [("left_ankle", "left_big_toe"), ("right_ankle", "right_big_toe")], "body16")
 # With arms out, facing -y. The shoulders are 0.5 m above the hips.
@@ -132,3 +132,34 @@ def test_a_rig_whose_head_is_its_necks_last_bone():
     positions = read_bvh(DATA / "cases" / "bvh_no_head.bvh", BODY16).positions_m
     truth = np.load(DATA / "cases" / "bvh_no_head.truth.npz")["world_m"]
     assert np.linalg.norm(positions - truth, axis=2).mean(axis=0).max() < 0.05
+
+
+def test_heels_are_placed_where_a_rig_has_none(tmp_path):
+    right_heel, right_toe, left_heel, left_toe = read(tmp_path, bvh_text([{}]), BODY20)[0, 16:]
+    np.testing.assert_allclose([right_toe, left_toe], [(-0.1, -0.18, 0), (0.1, -0.18, 0)], atol=1e-5)
+    np.testing.assert_allclose([right_heel, left_heel], [(-0.1, 0.04, 0.01), (0.1, 0.04, 0.01)], atol=0.025)
+
+
+def test_the_bone_that_cmus_conversion_drops_is_put_back(tmp_path):
+    """The back of CMU's subject 1, whose own files put the shoulders 0.52 m above the hips. Units are 56.4 mm."""
+
+    def joint(name, offset, *children):
+        inside = "\n".join(children) or "End Site\n{\nOFFSET 0 0 1\n}"
+        return f"JOINT {name}\n{{\nOFFSET {offset}\nCHANNELS 3 Zrotation Yrotation Xrotation\n{inside}\n}}"
+
+    def chain(*links):
+        return joint(*links[0], *([chain(*links[1:])] if links[1:] else []))
+
+    legs, arms = [], []
+    for side, x in (("Left", ""), ("Right", "-")):
+        leg = [(f"{side}UpLeg", f"{x}1.3 -1.8 0"), (f"{side}Leg", "0 -7.2 0"), (f"{side}Foot", "0 -7.5 0")]
+        arm = [(f"{side}Arm", f"{x}3.2 1.3 0"), (f"{side}ForeArm", f"{x}5 0 0"), (f"{side}Hand", f"{x}3.5 0 0")]
+        legs.append(chain((f"{side[0]}HipJoint", "0 0 0"), *leg))
+        arms.append(chain((f"{side}Shoulder", "0 0 0"), *arm))
+    neck = chain(("Neck", "0 0 0"), ("Neck1", "0 1.75 0"), ("Head", "0 1.76 0"))
+    back = joint("LowerBack", "0 0 0", joint("Spine", "0 2.04 0", joint("Spine1", "0 2.05 0", neck, *arms)))
+    root = joint("Hips", "0 0 0", *legs, back).replace("JOINT", "ROOT", 1)
+    root = root.replace("CHANNELS 3", "CHANNELS 6 Xposition Yposition Zposition", 1)
+    values = "0 17 0" + " 0 0 0" * root.count("CHANNELS")
+    pose = read(tmp_path, f"HIERARCHY\n{root}\nMOTION\nFrames: 1\nFrame Time: .0083333\n{values}\n", BODY16)[0]
+    assert pose[[10, 13], 2] - pose[0, 2] == pytest.approx(0.52, abs=0.005)

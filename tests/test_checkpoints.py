@@ -35,6 +35,13 @@ def test_round_trip(ours):
     np.testing.assert_array_equal(loaded.network.run(X), original.network.run(X))
 
 
+def test_a_stored_checkpoint_of_format_2_opens_whole():
+    checkpoint = load_model(DATA / "checkpoint2" / "model.safetensors")
+    recorded = np.load(DATA / "checkpoint2" / "run.npz")
+    assert (checkpoint.network.skeleton.name, checkpoint.normalisation.two_conventions) == ("body20", True)
+    np.testing.assert_allclose(checkpoint.network.run(recorded["inputs"]), recorded["outputs"], atol=1e-5)
+
+
 @pytest.mark.parametrize("zipped", [True, False])
 def test_official_files_as_forks_save_them(state, tmp_path, zipped):
     content = {"state_dict": {f"module.{name}": value for name, value in state.items()}, "error": np.float64(35.2)}

@@ -11,9 +11,10 @@ import numpy as np
 import pytest
 from graformer_train import paper
 from graformer_train.datasets import read_dataset
+from graformer_train.datasets.public_motion import borrow_toes
 from graformer_train.evaluate import evaluate
 from graformer_train.paper import is_partial, paper_figures
-from helpers import gfdeploy, report
+from helpers import gfdeploy, report, shared
 
 from graformer_deploy import InputError
 from graformer_deploy.bundle.config import PRESETS, ModelConfig
@@ -147,6 +148,23 @@ def test_eval_counts_the_poses_that_it_drops(tmp_path):
     assert "Left out 7 poses" in done.stderr
     assert (json.loads(done.stdout)["dropped"], json.loads(done.stdout)["results"][0]["poses"]) == (7, 33)
     assert "only 2 of the 40 poses" in run_without(38, status=2).stderr
+
+
+def test_real_takes_are_scored_from_mid_hip_with_one_scale_a_clip():
+    """The figure for MediaPipe's own 3D is the one that comes with the data."""
+    scored = report("eval", "body-small", "--data", shared("data/real/lab_mediapipe.npz"))
+    take, mean = scored["results"]
+    assert (scored["protocol"], take["group"], len(scored["joints"])) == ("real-takes", "lab_mediapipe balance", 12)
+    assert take["detector_mpjpe_mm"] == pytest.approx(156, abs=0.5)
+    assert mean["mpjpe_mm"] == take["mpjpe_mm"] > take["p_mpjpe_mm"]
+
+
+def test_a_footless_body_borrows_the_toes_of_one_that_stands_like_it():
+    bodies = np.delete(generate_bodies(50, np.random.default_rng(0)), 9, axis=1).astype(np.float32)
+    toes = bodies[:, [3, 6]] + np.random.default_rng(1).normal(0, 0.1, (50, 2, 3)).astype(np.float32)
+    quarter_turn = np.array([[0, 1, 0], [-1, 0, 0], [0, 0, 1]], np.float32)
+    borrowed = borrow_toes(bodies[::-1] @ quarter_turn, np.concatenate([bodies, toes], axis=1))
+    np.testing.assert_allclose(borrowed, toes[::-1] @ quarter_turn, atol=1e-5)
 
 
 def test_obman(tmp_path):

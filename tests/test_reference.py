@@ -2,8 +2,9 @@
 
 import numpy as np
 import pytest
-from helpers import DATA, HAND_OPTIONS, SMALL, need, shared
+from helpers import DATA, HAND_OPTIONS, SMALL, drift_mm, need, shared
 
+from graformer_deploy import Lifter
 from graformer_deploy.bundle.config import PRESETS
 from graformer_deploy.compiler import Options, build
 from graformer_deploy.formats.pose_files import read_poses
@@ -60,8 +61,13 @@ def test_tensorrt_builds_an_fp32_engine():
 
 def test_base_trained_through_check():
     bundle = built(shared("reference/base_trained.pth.tar"), ["fused-cpu"])
-    (result,) = check(bundle, read_poses(shared("data/body_val.npz"), BODY16), "fused-cpu").results
-    assert result.mpjpe_mm == pytest.approx(45.2, abs=0.1)
+    people = read_poses(shared("data/body_val.npz"), BODY16)
+    checked = check(bundle, people, "fused-cpu")
+    assert checked.paper_protocol_mpjpe_mm == pytest.approx(45.2, abs=0.1)
+    (result,) = checked.results
+    lifter = Lifter(bundle, runnable_artifacts(bundle, "fused-cpu")[0])
+    lifted = lifter.lift(people.keypoints_px, people.layout, camera=people.camera, max_misfit=np.inf)
+    assert result.mpjpe_mm == pytest.approx(drift_mm(lifted, people.positions_for(BODY16)), abs=0.05)
     assert result.mean_drift_mm < 0.01
 
 

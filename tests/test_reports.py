@@ -4,7 +4,7 @@ import tracemalloc
 
 import numpy as np
 import pytest
-from helpers import error_of, gfdeploy, need, needs_no_gpu, python, report
+from helpers import drift_mm, error_of, gfdeploy, need, needs_no_gpu, python, report
 
 from graformer_deploy import InputError
 from graformer_deploy.bundle.directory import read_bundle
@@ -54,6 +54,47 @@ def test_check_and_eval_agree_on_labelled_data(bundle, tmp_path):
     assert checked["p_mpjpe_mm"] == pytest.approx(scores[-1]["p_mpjpe_mm"], abs=0.01)
     assert checked["p_mpjpe_mm"] < checked["mpjpe_mm"] < 60
     assert len(checked["worst_joints"]) == 3
+
+
+@pytest.fixture
+def labelled(tmp_path):
+    path, poses = tmp_path / "labelled.npz", synthetic_poses(BODY16, 40)
+    np.savez(path, keypoints_px=poses.keypoints_px, positions_m=poses.positions_m, image_size=[1000, 1000])
+    return path
+
+
+def test_check_gates_on_mpjpe(bundle, lifter, labelled):
+    pairs = np.load(labelled)
+    mpjpe_mm = drift_mm(lifter.lift(pairs["keypoints_px"], "body16", (1000, 1000)), pairs["positions_m"])
+    arguments = "check", bundle, "--backend", "onnxruntime", "--threads", 1, "--max-mpjpe-mm"
+    assert gfdeploy(*arguments, mpjpe_mm + 0.1, "--data", labelled).stdout.startswith(f"MPJPE {mpjpe_mm:.1f} mm")
+    assert "the MPJPE of model" in error_of(*arguments, mpjpe_mm - 0.1, "--data", labelled, status=1)
+    assert "needs --data with 3D labels" in error_of(*arguments, 50)
+
+
+def test_bench_puts_size_speed_and_accuracy_in_one_table(bundle, lifter, labelled):
+    pairs = np.load(labelled)
+    mpjpe_mm = drift_mm(lifter.lift(pairs["keypoints_px"], "body16", (1000, 1000)), pairs["positions_m"])
+    arguments = "bench", bundle, "--data", labelled, "--backend", "onnxruntime", "--batch", 64, "--seconds", 0.01
+    timed = report(*arguments, "--lift")
+    (row,) = timed["results"]
+    assert timed["timed"] == "lift"
+    assert row["mpjpe_mm"] == pytest.approx(mpjpe_mm, abs=0.01)
+    assert row["size_mb"] == (bundle / "model.fp32.onnx").stat().st_size / 1e6
+    assert row["memory_mb"] > row["size_mb"] > row["mean_drift_mm"] > 0
+    assert row["load_ms"] > 0
+
+    table = [line for line in gfdeploy(*arguments, "--markdown").stdout.splitlines() if line.startswith("|")]
+    cells = [[cell.strip() for cell in line.split("|")[1:-1]] for line in table]
+    assert [line[0] for line in cells[2:]] == ["onnxruntime fp32", "eager fp32", "the paper"]
+    assert (cells[0][-1], cells[2][-1], cells[-1][1]) == ("MPJPE mm", f"{mpjpe_mm:.2f}", "15.000")
+
+
+def test_tables_fit_80_columns(bundle, labelled):
+    quick = "--backend", "fused-cpu", "--data", labelled
+    for arguments in (("inspect", bundle), ("check", bundle, *quick), ("bench", bundle, *quick, "--seconds", 0.01)):
+        rules = [line for line in gfdeploy(*arguments).stdout.splitlines() if line.startswith("\u2500")]
+        assert 0 < max(map(len, rules)) <= 80, arguments
 
 
 def test_check_gives_the_same_figures_in_pieces(tiny_bundle, monkeypatch):

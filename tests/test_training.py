@@ -14,12 +14,13 @@ from graformer_train.losses import Objective
 from graformer_train.recipes import RECIPES, make_recipe
 from graformer_train.transfer import copy_weights
 from graformer_train.views import Batch
-from helpers import ROOT, SMALL, drift_mm, gfdeploy
+from helpers import ROOT, SMALL, drift_mm, gfdeploy, shared
 from PIL import Image
 
 from graformer_deploy import CheckError, InputError, Lifter, UnavailableError, compile
 from graformer_deploy.bundle.directory import read_bundle
 from graformer_deploy.formats.bvh_reader import read_bvh
+from graformer_deploy.model.checkpoint import Checkpoint
 from graformer_deploy.model.fold import fold
 from graformer_deploy.model.load import load_model
 from graformer_deploy.model.network import GraFormer
@@ -143,6 +144,27 @@ def test_fine_tuning_starts_from_the_checkpoint(pairs, tmp_path):
     assert 0 < (tuned.network.input.weight - start.network.input.weight).abs().max() < 1.1e-4
 
 
+def test_fine_tuning_an_official_checkpoint_starts_from_what_lift_gives(pairs, tmp_path):
+    """Whatever the recipe: `body` has another normalisation than this model."""
+    model, data = shared("reference/base_trained.pth.tar"), np.load(pairs)
+    poses = Lifter.load(model, "onnxruntime").lift(data["keypoints_px"], "body16", (1000, 1000), max_misfit=np.inf)
+    start = load_model(model)
+    log = run("body", pairs, tmp_path, start, val=pairs, steps=2)
+    assert log[0].val_mpjpe_mm == pytest.approx(drift_mm(poses, data["positions_m"]), abs=0.1)
+    assert log[-1].val_mpjpe_mm < 1.05 * log[0].val_mpjpe_mm
+    assert load_model(tmp_path / "last.safetensors").normalisation == start.normalisation
+
+
+def test_a_model_trained_on_whole_pairs_lifts_only_whole_people(pairs, tmp_path):
+    run("body", pairs, tmp_path / "whole", steps=1)
+    assert load_model(tmp_path / "whole" / "last.safetensors").normalisation.min_joint_share == 1
+    arrays = dict(np.load(pairs))
+    arrays["keypoints_px"][::5, [2, 3, 5, 6]] = np.nan
+    np.savez(tmp_path / "legless.npz", **arrays)
+    run("body", tmp_path / "legless.npz", tmp_path / "legless", steps=1)
+    assert load_model(tmp_path / "legless" / "last.safetensors").normalisation.min_joint_share == 12 / 16
+
+
 def test_fine_tuning_keeps_the_start_until_it_is_beaten(motion, pairs, tmp_path):
     arguments = ["--init", "body-small", "--data", motion, "--val", pairs, "--batch-size", 16, "--steps", 4]
     done = gfdeploy("train", *arguments, "--learning-rate", 0.05, "--device", "cpu", "--out", tmp_path)
@@ -156,7 +178,7 @@ def test_fine_tuning_keeps_the_start_until_it_is_beaten(motion, pairs, tmp_path)
 
 
 def test_a_student_follows_its_teacher(pairs, tmp_path):
-    teacher = load_model("body-small")
+    teacher = Checkpoint(load_model("body-small").network, Normalisation("person", 1.0))
     with torch.no_grad():  # a teacher who says that every joint is at the root
         teacher.network.output.weight.zero_()
     alone = run("body", pairs, tmp_path / "alone", steps=40)
