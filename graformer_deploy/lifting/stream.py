@@ -109,9 +109,8 @@ class Stream:
         self._video, self._clock = name, Clock(self._hints.fps)
         self._pipeline: Pipeline | None = None
         self._pipeline_takes: tuple[str | None, Camera | None] = (None, None)
-        self._tracks_by_id: dict[
-            int | str, int
-        ] = {}  # where an id is text, or is a number that we had already given out
+        # Where an id is text, or is a number that we had already given out.
+        self._tracks_by_id: dict[int | str, int] = {}
         self._own_tracks: dict[int, None] = {}  # which no id in the input named
         self._next_track = 0
 
@@ -129,11 +128,9 @@ class Stream:
             smooth, height_m = self._options.smooth, self._options.height_m if self._options.smooth else None
             self._pipeline = Pipeline(self._lifter, str(detected.layout), camera, smooth, height_m, **limits)
         self._pipeline_takes = detected.layout, camera
-        points = (
-            detected.xy
-            if detected.scores is None
-            else np.concatenate([detected.xy, detected.scores[..., None]], axis=2)
-        )
+        points = detected.xy
+        if detected.scores is not None:
+            points = np.concatenate([points, detected.scores[..., None]], axis=2)
         given, names = (None, []) if ids is None else self._tracks_for(ids)
         tracked = self._pipeline.update(points, self._clock.elapsed_s, given, detected.side)
         tracks = tracked.tracks.tolist()
