@@ -41,7 +41,7 @@ def plan_for(model: FoldedGraFormer, processor: Processor, precision: str) -> Pr
     arithmetic = fastest(processor, precision)
     if not isinstance(arithmetic, Int8):
         return PrecisionPlan(model, arithmetic)
-    scales = {name: arithmetic.weight_scales(product.weight.numpy()) for name, product in model.products().items()}
+    scales = {name: arithmetic.weight_scales(gemm.weight.numpy()) for name, gemm in model.gemms().items()}
     return PrecisionPlan(model, fastest_narrow(processor), scales)
 
 
@@ -87,7 +87,7 @@ def profile(name: str, instructions: str, precision: str) -> list[str]:
     *kernels_us, spin_us = 1e6 * np.array(least_seconds(calls, seconds_each=0.2))
 
     whole_us, without_weights_us, elementwise_us = np.divide(kernels_us, POSES)
-    narrow_weights = [each.weight for gemm, each in model.products().items() if plan.arithmetic_of(gemm) != Float32()]
+    narrow_weights = [each.weight for gemm, each in model.gemms().items() if plan.arithmetic_of(gemm) != Float32()]
     floor_us = model.joints * sum(weight.numel() for weight in narrow_weights) * spin_us / spin_multiplications
     figures = whole_us, whole_us - without_weights_us, floor_us, without_weights_us - elementwise_us, elementwise_us
     return [f"`{name}`", f"{INSTRUCTION_NAMES[instructions]}: {arithmetic.name}", *(f"{us:.1f}" for us in figures)]

@@ -17,7 +17,7 @@ from graformer_deploy.model.load import load_model
 from graformer_deploy.model.network import GraFormer
 from graformer_deploy.pose.examples import Examples, make_examples
 from graformer_deploy.pose.metrics import joint_errors_mm, root_relative
-from graformer_deploy.pose.synthetic.kinds import sample_kinds
+from graformer_deploy.pose.synthetic.slices import sample_slices
 from graformer_deploy.system.builtin import BUILTIN_MODELS
 
 _HEADINGS = [
@@ -26,7 +26,7 @@ _HEADINGS = [
     "Backend",
     "GEMMs in INT8",
     "Share",
-    "Worst kind",
+    "Worst slice",
     "Worst clip",
     "`body_val.npz`",
     "Change in MPJPE",
@@ -71,7 +71,7 @@ def print_rows(path: Path, shared: Path) -> None:
         if plan is None:
             continue
         lifter = Lifter.load(path, backend, threads=1)
-        fresh = sample_kinds(lifter.frontend, _FRESH_POSES, _FRESH_SEED)
+        fresh = sample_slices(lifter.frontend, _FRESH_POSES, _FRESH_SEED)
         errors_mm = joint_errors_mm(lifter.run(fresh.inputs), fp32_poses(network, fresh.inputs))
         worst_kind, worst_mm = fresh.worst(errors_mm)
         cells = [name, f"{budget_mm:g}", backend, f"{len(plan.int8_layers)} of {len(plan.layers)}"]

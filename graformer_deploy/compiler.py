@@ -36,7 +36,7 @@ from graformer_deploy.model.load import load_model
 from graformer_deploy.model.options import ImportOptions
 from graformer_deploy.pose.frontend import Frontend
 from graformer_deploy.pose.metrics import root_relative
-from graformer_deploy.pose.synthetic.kinds import sample_kinds
+from graformer_deploy.pose.synthetic.slices import sample_slices
 from graformer_deploy.runtime.backends import AUTO_ORDER, GRAPHS, TARGETS
 from graformer_deploy.system.builtin import DEFAULT_BUNDLE, model_path
 from graformer_deploy.system.files import printable
@@ -147,7 +147,7 @@ def build(model: str | Path, options: Options, progress: Callable[[str], object]
     frontend = Frontend.of(network.skeleton, checkpoint.normalisation)
     layout = _lift_layout(frontend, options)
 
-    people = sample_kinds(frontend, _PROBES)
+    people = sample_slices(frontend, _PROBES)
     probes = Reference(people, root_relative(network.run(people.inputs)))
     if not np.isfinite(probes.poses).all():
         raise InputError(f"{model} gives NaN or infinity on ordinary poses; its weights are unusable")

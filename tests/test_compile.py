@@ -24,7 +24,7 @@ from graformer_deploy.export.writers import Simulations
 from graformer_deploy.model.checkpoint import checkpoint_bytes
 from graformer_deploy.model.load import load_model
 from graformer_deploy.pose.skeleton import BODY16
-from graformer_deploy.pose.synthetic.kinds import sample_kinds
+from graformer_deploy.pose.synthetic.slices import sample_slices
 from graformer_deploy.reports.check import check
 from graformer_deploy.runtime import backends, fused_cpu
 
@@ -142,7 +142,7 @@ def test_a_fault_skips_an_optional_backend(toy, stage, error):
 @pytest.mark.parametrize(("shift_m", "reason"), [(0.003, "drifts 2.81 mm"), (np.nan, "overflows")])
 def test_one_kind_of_person_over_the_budget_fails_an_artifact(toy, tiny_bundle, shift_m, reason):
     """3 mm on 15 joints of 16, for a tenth of the people: their mean is well inside the budget of 1 mm."""
-    kinds = sample_kinds(read_bundle(tiny_bundle).frontend, 256).kinds
+    kinds = sample_slices(read_bundle(tiny_bundle).frontend, 256).slices
 
     def spoil(poses):
         poses[kinds == "lying", 1:, 0] += shift_m

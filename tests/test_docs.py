@@ -8,13 +8,9 @@ import sys
 from pathlib import Path
 
 import pytest
-from helpers import ROOT, python, unavailable
+from helpers import ROOT, blocks, python, unavailable
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-
-
-def blocks(page, language):
-    return "\n".join(re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE))
 
 
 def pages_with(language):

@@ -1,4 +1,4 @@
-"""Choosing INT8 plans that keep every kind of person's drift inside a budget in millimetres."""
+"""Choosing INT8 plans that keep every evaluation slice's drift inside a budget in millimetres."""
 
 from graformer_calib.plans import Planned, Plans, search_plans
 

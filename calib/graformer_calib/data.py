@@ -10,12 +10,12 @@ from graformer_deploy.pose.frontend import Frontend
 from graformer_deploy.pose.geometry import MAX_INPUT
 from graformer_deploy.pose.people import People
 from graformer_deploy.pose.synthetic.filming import film_motion
-from graformer_deploy.pose.synthetic.kinds import WHOLE_IMAGE, Sample, as_given, degrade, sample_kinds
+from graformer_deploy.pose.synthetic.slices import WHOLE_IMAGE, Sample, as_given, degrade, sample_slices
 
 MIN_POSES, ENOUGH_POSES = 16, 500
 _FIT_POSES, _HELD_OUT_POSES = 1536, 2560
 _FIT_SEED, _HELD_OUT_SEED = 101, 102  # unlike those of the probes and of `check`
-_OWN_OF_A_KIND = 256
+_OWN_IN_A_SLICE = 256
 _MOST_READ = 50_000
 _STRANGE = 2.5  # times the usual distance: real clips reach 2, and joints in a wrong order over 3
 _RUNS = 12  # neighbouring frames are near twins, so whole runs of them are held out
@@ -25,15 +25,15 @@ _RUNS = 12  # neighbouring frames are near twins, so whole runs of them are held
 class Calibration:
     name: str
     fit: np.ndarray
-    """Network inputs (N, J, 2) to set ranges and weights by, with the kinds mixed."""
+    """Network inputs (N, J, 2) to set ranges and weights by, with the slices mixed."""
     held_out: Sample
     warnings: list[str]
 
 
 def calibration_inputs(frontend: Frontend, poses: People | None) -> Calibration:
-    """Generated people of every kind. A user's `poses` add further kinds: as they are, and with each fault."""
-    fit = sample_kinds(frontend, _FIT_POSES, _FIT_SEED).inputs
-    held_out = sample_kinds(frontend, _HELD_OUT_POSES, _HELD_OUT_SEED)
+    """Generated people of every slice. A user's `poses` add further slices: as they are, and with each fault."""
+    fit = sample_slices(frontend, _FIT_POSES, _FIT_SEED).inputs
+    held_out = sample_slices(frontend, _HELD_OUT_POSES, _HELD_OUT_SEED)
     if poses is None:
         return Calibration("built-in synthetic poses", fit, held_out, [])
 
@@ -50,7 +50,7 @@ def calibration_inputs(frontend: Frontend, poses: People | None) -> Calibration:
     return Calibration(
         f"{poses.name} and built-in synthetic poses",
         rng.permutation(np.concatenate([own_fit, fit])),
-        Sample.interleave(own_held_out | held_out.by_kind(held_out.inputs)),
+        Sample.interleave(own_held_out | held_out.by_slice(held_out.inputs)),
         warnings,
     )
 
@@ -67,11 +67,11 @@ def _distinct(poses: People, frontend: Frontend) -> People:
 
 
 def _own_kinds(people: People, frontend: Frontend, rng: np.random.Generator) -> dict[str, np.ndarray]:
-    """Inputs by kind. Where people are few, each is degraded several times over."""
+    """Inputs by slice. Where people are few, each is degraded several times over."""
     order = rng.permutation(len(people))
-    kinds = as_given(people[order[:_OWN_OF_A_KIND]], frontend, "as given")
-    kinds |= degrade(people[np.resize(order, _OWN_OF_A_KIND)], frontend, rng)
-    return {f"yours, {kind}": inputs for kind, inputs in kinds.items()}
+    slices = as_given(people[order[:_OWN_IN_A_SLICE]], frontend, "as given")
+    slices |= degrade(people[np.resize(order, _OWN_IN_A_SLICE)], frontend, rng)
+    return {f"yours, {slice_name}": inputs for slice_name, inputs in slices.items()}
 
 
 def _warnings(people: People, frontend: Frontend, generated: Sample) -> list[str]:
@@ -83,7 +83,7 @@ def _warnings(people: People, frontend: Frontend, generated: Sample) -> list[str
     if len(inputs.get(WHOLE_IMAGE, [])):  # any other normalisation removes a person's size and place
         if np.abs(inputs[WHOLE_IMAGE]).max() > MAX_INPUT:
             raise InputError(f"{name} has points far outside its image; check its image size")
-        size = typical_radius(inputs[WHOLE_IMAGE]) / typical_radius(generated.inputs[generated.kinds == WHOLE_IMAGE])
+        size = typical_radius(inputs[WHOLE_IMAGE]) / typical_radius(generated.inputs[generated.slices == WHOLE_IMAGE])
         if not 0.5 < size < 2:
             warnings.append(f"the poses in {name} are {size:.2g} times the size that the model expects")
 

@@ -15,12 +15,12 @@ _EXTRA_LAUNCHES = {"qkv": 0, "out": 1, "up": 2, "down": 2, "first.product": 2, "
 
 def worth_launching(int8: Int8Model) -> list[str]:
     """The names of the GEMMs that put the most multiplications in INT8 for the launches that they add."""
-    products = int8.model.products()
+    gemms = int8.model.gemms()
     launches = {name: _EXTRA_LAUNCHES[name.split(".", 2)[2]] for name in int8.weight_scales}
-    cheapest_first = sorted(launches, key=lambda name: launches[name] / products[name].weight.numel())
+    cheapest_first = sorted(launches, key=lambda name: launches[name] / gemms[name].weight.numel())
     chosen, spare = set(), MAX_EXTRA_LAUNCHES
     for name in cheapest_first:
         if launches[name] <= spare:
             chosen.add(name)
             spare -= launches[name]
-    return [name for name in products if name in chosen]
+    return [name for name in gemms if name in chosen]

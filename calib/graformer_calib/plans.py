@@ -16,7 +16,7 @@ from graformer_deploy.export.int8 import DynamicQuantiser, Int8Model, StaticQuan
 from graformer_deploy.model.folded import FoldedGraFormer
 from graformer_deploy.pose.frontend import Frontend
 from graformer_deploy.pose.people import People
-from graformer_deploy.pose.synthetic.kinds import Sample
+from graformer_deploy.pose.synthetic.slices import Sample
 
 # A static range must hold the widest channel of any pose, a dynamic one only that of one joint.
 _STATIC_STRENGTH, _DYNAMIC_STRENGTH = 0.9, 0.6
@@ -57,9 +57,9 @@ def search_plans(
 
     Args:
         model: The folded FP32 model, which is left as it is.
-        frontend: The model's, which decides the kinds of people that it accepts.
+        frontend: The model's, which decides the evaluation slices that it accepts.
         poses: A user's own people, to calibrate and judge on beside generated ones.
-        budget_mm: The mean drift that no kind of person may exceed.
+        budget_mm: The mean drift that no evaluation slice may exceed.
         ranges: How static ranges are chosen: a key of `METHODS`.
         dynamic: Whether to make the fused CPU kernel's plan too.
     """
@@ -81,7 +81,7 @@ def search_plans(
         least_mm = min(max(choice.drift_by_kind_mm.values()) for choice in choices.values())
         raise CheckError(
             f"no layer can be INT8 within a budget of {budget_mm:g} mm: with only the least sensitive one the worst "
-            f"kind of person drifts about {least_mm:.3g} mm; raise --max-drift-mm or use --precision fp16. "
+            f"evaluation slice drifts about {least_mm:.3g} mm; raise --max-drift-mm or use --precision fp16. "
             "Nothing was written"
         )
     if ranges not in planned:
@@ -103,11 +103,11 @@ def _planned(choice: Choice, ranges: str, data: Calibration) -> Planned:
             name,
             precision="int8" if name in int8.weight_scales else "fp16",
             sensitivity_mm=choice.sensitivity_mm[name],
-            multiplications=product.weight.numel(),
+            multiplications=gemm.weight.numel(),
             input_scale=int8.quantiser.scales[name] if isinstance(int8.quantiser, StaticQuantiser) else 0.0,
             weight_scales=int8.weight_scales[name].tolist() if name in int8.weight_scales else [],
         )
-        for name, product in int8.model.products().items()
+        for name, gemm in int8.model.gemms().items()
     ]
     plan = Int8Plan(
         layers,

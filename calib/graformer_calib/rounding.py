@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from graformer_deploy.export.int8 import LEVELS, Int8Model, Quantiser, before_gemms
-from graformer_deploy.model.folded import FoldedGraFormer, Product
+from graformer_deploy.model.folded import FoldedGraFormer, Gemm
 
 _DAMPING = 1e-2  # of the inputs' mean variance
 _SMALLEST_SCALE = 2**-14  # a channel of zeros still needs one
@@ -21,14 +21,14 @@ def as_scale(limit: Tensor) -> Tensor:
 class Moments:
     """Running sums over a GEMM's rounded inputs, and over the errors that they cause in its output."""
 
-    def __init__(self, product: Product) -> None:
-        inputs, outputs = product.weight.shape
+    def __init__(self, gemm: Gemm) -> None:
+        inputs, outputs = gemm.weight.shape
         self.rows = 0
         self.input_sum = torch.zeros(inputs, dtype=torch.float64)
         self.error_sum = torch.zeros(outputs, dtype=torch.float64)
         self.input_by_input = torch.zeros(inputs, inputs, dtype=torch.float64)
         self.input_by_error = torch.zeros(inputs, outputs, dtype=torch.float64)
-        self._weight = product.weight
+        self._weight = gemm.weight
 
     def add(self, exact: Tensor, rounded: Tensor) -> None:
         """Take in rows of input, before and after rounding."""
@@ -42,27 +42,27 @@ class Moments:
 
 def quantise_all(model: FoldedGraFormer, inputs: np.ndarray, quantiser: Quantiser) -> Int8Model:
     """A copy with every GEMM in 8 bits. Each is fitted by itself, so any of them can go back to floats."""
-    moments = {name: Moments(product) for name, product in model.products().items()}
+    moments = {name: Moments(gemm) for name, gemm in model.gemms().items()}
     with before_gemms(model, lambda name, x: moments[name].add(x, quantiser(name, x))):
         model.run(inputs)
     adjusted = copy.deepcopy(model)
-    scales = {name: refit(product, moments[name]).numpy() for name, product in adjusted.products().items()}
+    scales = {name: refit(gemm, moments[name]).numpy() for name, gemm in adjusted.gemms().items()}
     return Int8Model(adjusted, quantiser, scales)
 
 
-def refit(product: Product, moments: Moments) -> Tensor:
+def refit(gemm: Gemm, moments: Moments) -> Tensor:
     """Set the INT8 weights and the bias that best give the exact output from rounded inputs. Returns their scales."""
     mean_input, mean_error = moments.input_sum / moments.rows, moments.error_sum / moments.rows
     covariance = moments.input_by_input / moments.rows - mean_input.outer(mean_input)
     covariance += torch.eye(len(covariance)) * (_DAMPING * covariance.diagonal().mean() + 1e-12)
     error_covariance = moments.input_by_error / moments.rows - mean_input.outer(mean_error)
-    best = product.weight + torch.linalg.solve(covariance, error_covariance)
+    best = gemm.weight + torch.linalg.solve(covariance, error_covariance)
 
     scales = as_scale(best.abs().amax(dim=0).float())
     rounded = _round_in_turn(best / scales, covariance).float() * scales
-    mean_shortfall = mean_error + mean_input @ (product.weight - rounded).double()
-    product.weight = rounded
-    product.bias = product.bias + mean_shortfall.float()
+    mean_shortfall = mean_error + mean_input @ (gemm.weight - rounded).double()
+    gemm.weight = rounded
+    gemm.bias = gemm.bias + mean_shortfall.float()
     return scales
 
 

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from graformer_deploy.export.int8 import before_gemms
 from graformer_deploy.model import folded
-from graformer_deploy.model.folded import FoldedGraFormer, Product
+from graformer_deploy.model.folded import FoldedGraFormer, Gemm
 
 _FLOOR = 0.25  # of the typical size: a channel that is quiet in calibration may not be in use
 
@@ -52,7 +52,7 @@ def smooth(model: FoldedGraFormer, inputs: np.ndarray, strength: float) -> Folde
     return model
 
 
-def _spans(model: FoldedGraFormer, inputs: np.ndarray) -> dict[Product, _Span]:
+def _spans(model: FoldedGraFormer, inputs: np.ndarray) -> dict[Gemm, _Span]:
     spans: dict[str, _Span] = {}
 
     def widen(name: str, x: Tensor) -> None:
@@ -62,10 +62,10 @@ def _spans(model: FoldedGraFormer, inputs: np.ndarray) -> dict[Product, _Span]:
 
     with before_gemms(model, widen):
         model.run(inputs)
-    return {product: spans[name] for name, product in model.products().items()}
+    return {gemm: spans[name] for name, gemm in model.gemms().items()}
 
 
-def _smooth_attention(layer: folded.Attention, spans: dict[Product, _Span], strength: float) -> None:
+def _smooth_attention(layer: folded.Attention, spans: dict[Gemm, _Span], strength: float) -> None:
     """Attention weights sum to one, so a shift or a scale of the values passes through them."""
     value_weight, value_bias = layer.qkv.weight[:, -layer.width :], layer.qkv.bias[-layer.width :]
     reach = _centre(value_bias, layer.out, spans[layer.out])
@@ -74,13 +74,13 @@ def _smooth_attention(layer: folded.Attention, spans: dict[Product, _Span], stre
     _even_out(layer.norm.gain, layer.norm.bias, layer.qkv, reach, strength)
 
 
-def _smooth_feed_forward(layer: folded.FeedForward, spans: dict[Product, _Span], strength: float) -> None:
+def _smooth_feed_forward(layer: folded.FeedForward, spans: dict[Gemm, _Span], strength: float) -> None:
     """Neither ReLU nor the adjacency lets a shift through, so nothing is centred."""
     _even_out(layer.up.weight, layer.up.bias, layer.down, spans[layer.down].reach, strength)
     _even_out(layer.norm.gain, layer.norm.bias, layer.up, spans[layer.up].reach, strength)
 
 
-def _smooth_graph_layers(layer: folded.GraphLayers, spans: dict[Product, _Span], strength: float) -> None:
+def _smooth_graph_layers(layer: folded.GraphLayers, spans: dict[Gemm, _Span], strength: float) -> None:
     """The first GEMM's channels are the residual stream's, which has no scale to change; its terms have."""
     first, second = layer.first, layer.second
     reach = _even_out_terms(second, spans[second.product].reach, strength)
@@ -88,14 +88,14 @@ def _smooth_graph_layers(layer: folded.GraphLayers, spans: dict[Product, _Span],
     _even_out_terms(first, spans[first.product].reach, strength)
 
 
-def _centre(bias: Tensor, reader: Product, span: _Span) -> Tensor:
+def _centre(bias: Tensor, reader: Gemm, span: _Span) -> Tensor:
     """Move each channel's middle from the `bias` that makes it to its reader's bias. Returns its new reach."""
     bias -= span.middle
     reader.bias += span.middle @ reader.weight
     return span.high - span.middle
 
 
-def _even_out(gain: Tensor, bias: Tensor, reader: Product, reach: Tensor, strength: float) -> None:
+def _even_out(gain: Tensor, bias: Tensor, reader: Gemm, reach: Tensor, strength: float) -> None:
     """Rescale the channels that `gain` and `bias` make, along their last axis, and the weights that read them."""
     weight = reader.weight.view(-1, len(bias), reader.weight.shape[1])  # (terms, in, out)
     factors = _factors(reach, weight.norm(dim=(0, 2)), strength)

@@ -8,12 +8,12 @@
 namespace graformer {
 namespace {
 
-constexpr const char* kLiftStepsFile = "lift.sm_75.ptx";
-constexpr unsigned kLiftStepsArch = 75;
-constexpr unsigned kLiftStepsPoses = 8;  // in a thread block
+constexpr const char* kPrePostFile = "lift.sm_75.ptx";
+constexpr unsigned kPrePostArch = 75;
+constexpr unsigned kPrePostPoses = 8;  // in a thread block
 
-Kernel lift_step(const char* entry) {
-  return {kLiftStepsFile, entry, kLiftStepsArch, kLiftStepsPoses, kLiftStepsPoses * kWarp};
+Kernel pre_post_kernel(const char* entry) {
+  return {kPrePostFile, entry, kPrePostArch, kPrePostPoses, kPrePostPoses * kWarp};
 }
 
 // Whether what is queued on the stream goes into a CUDA graph instead of running.
@@ -85,11 +85,11 @@ BufferedRunner::BufferedRunner(const Bundle& bundle, const Artifact& source)
   for (const std::size_t batch : graph_batches()) graphs_[batch] = nullptr;
   GRAFORMER_CUDA(cuEventCreate, &buffers_free_, CU_EVENT_DISABLE_TIMING);
   gpu.on_release([event = buffers_free_] { GRAFORMER_DRIVER(cuEventDestroy)(event); });
-  if (bundle.has_file(kLiftStepsFile) && gpu.arch >= kLiftStepsArch) {
-    const CUmodule module = gpu.load_module(bundle.file(kLiftStepsFile));
-    const GpuKernel before(gpu, bundle, module, lift_step("lift_before"));
-    const GpuKernel after(gpu, bundle, module, lift_step("lift_after"));
-    lift_steps_.emplace(LiftSteps{LiftLaunches(gpu, bundle), before, after});
+  if (bundle.has_file(kPrePostFile) && gpu.arch >= kPrePostArch) {
+    const CUmodule module = gpu.load_module(bundle.file(kPrePostFile));
+    const GpuKernel before(gpu, bundle, module, pre_post_kernel("lift_before"));
+    const GpuKernel after(gpu, bundle, module, pre_post_kernel("lift_after"));
+    pre_post_.emplace(PrePost{LiftLaunches(gpu, bundle), before, after});
   }
 }
 
@@ -162,19 +162,19 @@ void BufferedRunner::enqueue(const float* device_inputs, std::size_t batch, floa
 }
 
 void BufferedRunner::enqueue_lift(const Request& request, float* device_poses, void* handle) {
-  if (gpu.arch < kLiftStepsArch) fail("lifting on the GPU needs sm_", kLiftStepsArch, " or later, not sm_", gpu.arch);
-  if (!lift_steps_) fail("this bundle cannot lift on the GPU; compile it again with --target tensorrt");
+  if (gpu.arch < kPrePostArch) fail("lifting on the GPU needs sm_", kPrePostArch, " or later, not sm_", gpu.arch);
+  if (!pre_post_) fail("this bundle cannot lift on the GPU; compile it again with --target tensorrt");
   const Gpu::Current current(gpu);
   const auto stream = static_cast<CUstream>(handle);
   const BufferTurn turn(buffers_free_, stream);
   for (std::size_t first = 0; first < request.people;) {
-    KernelArguments arguments = lift_steps_->launches.next(request, first, max_batch);
+    KernelArguments arguments = pre_post_->launches.next(request, first, max_batch);
     arguments.poses = inputs.device;
-    lift_steps_->before.launch(arguments, stream);
+    pre_post_->before.launch(arguments, stream);
     launch_on_buffers(arguments.batch, stream);
     arguments.constants = outputs.device;
     arguments.poses = device_address(device_poses) + first * outputs.pose_bytes;
-    lift_steps_->after.launch(arguments, stream);
+    pre_post_->after.launch(arguments, stream);
     first += arguments.batch;
   }
 }

@@ -58,7 +58,7 @@ class BufferedRunner : public GpuRunner {
   void capture_graphs();
 
  private:
-  struct LiftSteps {
+  struct PrePost {
     LiftLaunches launches;
     GpuKernel before, after;
   };
@@ -68,7 +68,7 @@ class BufferedRunner : public GpuRunner {
   CUgraphExec capture(std::size_t batch);
 
   CUevent buffers_free_ = nullptr;
-  std::optional<LiftSteps> lift_steps_;
+  std::optional<PrePost> pre_post_;
   std::map<std::size_t, CUgraphExec> graphs_;  // by batch; null where there is no capture
 };
 

@@ -14,7 +14,7 @@ class LayerPlan(Struct):
     name: str
     precision: Literal["int8", "fp16"]
     sensitivity_mm: float
-    """The worst kind's mean drift with only this layer in INT8."""
+    """The worst slice's mean drift with only this layer in INT8."""
     multiplications: int
     input_scale: float
     """Zero in a dynamic plan."""
@@ -30,7 +30,7 @@ class Int8Plan(Struct):
     calibration_poses: int
     held_out_poses: int
     mean_drift_mm: float
-    """Of the worst kind of person. In format 1, of all the held-out poses."""
+    """Of the worst evaluation slice. In format 1, of all the held-out poses."""
     warnings: list[str]
     drift_by_kind_mm: dict[str, float] = {}
     tensorrt_layers: list[str] = []

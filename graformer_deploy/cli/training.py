@@ -44,7 +44,7 @@ def train(
     learning_rate: float | None = None,
     seed: int | None = None,
     device: Annotated[str, Option(help="auto, cpu or cuda.")] = "auto",
-    mixed_precision: Annotated[bool | None, Option(help="BF16 products. On by default on a GPU that has them.")] = None,
+    mixed_precision: Annotated[bool | None, Option(help="BF16 GEMMs. On by default on a GPU that has them.")] = None,
     compile: Annotated[bool | None, Option(help="torch.compile. On by default on a GPU that it supports.")] = None,
     heads: o.Heads = None,
     skeleton: o.SkeletonName = None,

@@ -19,7 +19,7 @@ from graformer_deploy.errors import CheckError, InputError, UnavailableError
 from graformer_deploy.export.job import Job
 from graformer_deploy.export.writers import Simulations, lift_writer_of, writer_of
 from graformer_deploy.pose.metrics import joint_errors_mm
-from graformer_deploy.pose.synthetic.kinds import Sample
+from graformer_deploy.pose.synthetic.slices import Sample
 from graformer_deploy.runtime.backends import GRAPHS, TARGETS
 from graformer_deploy.runtime.runner import Runner, faults_as_unavailable, runnable, start
 
@@ -170,10 +170,10 @@ class Assembly:
     def _judged(self, artifact: Artifact, drift_mm: np.ndarray, ran: bool, sample: Sample | None = None) -> Artifact:
         """The artifact with its drift recorded. Raises CheckError if the worst evaluation slice is over the budget."""
         budget_mm, mean_mm = self._job.budgets_mm[artifact.precision], float(drift_mm.mean())
-        kind, worst_mm = sample.worst(drift_mm) if sample else (None, mean_mm)
+        slice_name, worst_mm = sample.worst(drift_mm) if sample else (None, mean_mm)
         if not worst_mm <= budget_mm:
             fault = f"drifts {worst_mm:.3g} mm" if math.isfinite(worst_mm) else "overflows"
-            people = f" on {kind} poses" if kind else ""
+            people = f" on {slice_name} poses" if slice_name else ""
             where = "" if ran else " in simulation"
             raise CheckError(
                 f"{artifact.file} {fault}{people}{where}, over the budget of {budget_mm:g} mm; "
@@ -184,7 +184,7 @@ class Assembly:
             verified=ran,
             mean_drift_mm=mean_mm,
             max_drift_mm=float(drift_mm.max()),
-            worst_kind=kind,
+            worst_kind=slice_name,
             worst_kind_drift_mm=worst_mm,
             budget_mm=budget_mm,
         )

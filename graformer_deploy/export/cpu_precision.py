@@ -11,7 +11,7 @@ from graformer_deploy.kernels.cpu.arithmetic import Float32, Int8, Scaled, faste
 from graformer_deploy.kernels.cpu.plan import PrecisionPlan
 from graformer_deploy.kernels.cpu.processors import Processor
 from graformer_deploy.pose.metrics import joint_errors_mm
-from graformer_deploy.pose.synthetic.kinds import sample_kinds
+from graformer_deploy.pose.synthetic.slices import sample_slices
 
 _TRIAL_POSES, _QUICK_POSES, _RANKING_POSES = 256, 64, 32
 _TRIAL_SEED = 7  # other people than the probes, on whom the result is verified
@@ -49,7 +49,7 @@ class _Trials:
     """Simulates plans on generated people."""
 
     def __init__(self, job: Job) -> None:
-        self._model, self._sample = job.model, sample_kinds(job.frontend, _TRIAL_POSES, _TRIAL_SEED)
+        self._model, self._sample = job.model, sample_slices(job.frontend, _TRIAL_POSES, _TRIAL_SEED)
         self._expected = job.model.run(self._sample.inputs)
 
     def drift_mm(self, plan: PrecisionPlan, poses: int) -> float:
@@ -59,8 +59,8 @@ class _Trials:
 
     def insensitive_gemms(self, allowed_mm: float) -> dict[str, np.ndarray]:
         """The weight scales of the GEMMs that can all be 8-bit, with no calibration, within this drift."""
-        alone_mm, products = self._sensitivities_mm, self._model.products()
-        cheapest_first = sorted(alone_mm, key=lambda name: alone_mm[name] ** 2 / products[name].weight.numel())
+        alone_mm, gemms = self._sensitivities_mm, self._model.gemms()
+        cheapest_first = sorted(alone_mm, key=lambda name: alone_mm[name] ** 2 / gemms[name].weight.numel())
         estimates_mm = np.sqrt(np.cumsum([alone_mm[name] ** 2 for name in cheapest_first]))
         chosen = cheapest_first[: np.count_nonzero(estimates_mm <= allowed_mm)]
         while chosen and not self.drift_mm(self._in_eight_bits(chosen), _TRIAL_POSES) <= allowed_mm:
@@ -70,7 +70,7 @@ class _Trials:
     @cached_property
     def _sensitivities_mm(self) -> dict[str, float]:
         """The drift with each GEMM alone in 8 bits. It is a root mean square, since a few hard poses set the limit."""
-        plans = {name: self._in_eight_bits([name]) for name in self._model.products()}
+        plans = {name: self._in_eight_bits([name]) for name in self._model.gemms()}
         return {
             name: math.sqrt(np.mean(self._errors_mm(plan, _RANKING_POSES).mean(axis=1) ** 2))
             for name, plan in plans.items()
@@ -78,8 +78,8 @@ class _Trials:
         }
 
     def _in_eight_bits(self, names: Iterable[str]) -> PrecisionPlan:
-        products = self._model.products()
-        scales = {name: Int8().weight_scales(products[name].weight.numpy()) for name in names}
+        gemms = self._model.gemms()
+        scales = {name: Int8().weight_scales(gemms[name].weight.numpy()) for name in names}
         return PrecisionPlan(self._model, Float32(), scales)
 
     def _errors_mm(self, plan: PrecisionPlan, poses: int) -> np.ndarray:

@@ -66,6 +66,6 @@ def before_gemms(model: FoldedGraFormer, hook: Callable[[str, Tensor], Tensor | 
         return hook(name, inputs[0])
 
     with ExitStack() as stack:
-        for name, product in model.products().items():
-            stack.enter_context(product.register_forward_pre_hook(partial(call, name)))
+        for name, gemm in model.gemms().items():
+            stack.enter_context(gemm.register_forward_pre_hook(partial(call, name)))
         yield

@@ -21,9 +21,9 @@ class _Layer:
     @classmethod
     def of(cls, int8: Int8Model, name: str) -> "_Layer":
         assert isinstance(int8.quantiser, StaticQuantiser), "a graph has no dynamic quantisation"
-        product, scales = int8.model.products()[name], int8.weight_scales[name]
-        weight = np.rint(product.weight.numpy() / scales).astype(np.int8)
-        return cls(name, int8.quantiser.scales[name], weight, scales, product.bias.numpy())
+        gemm, scales = int8.model.gemms()[name], int8.weight_scales[name]
+        weight = np.rint(gemm.weight.numpy() / scales).astype(np.int8)
+        return cls(name, int8.quantiser.scales[name], weight, scales, gemm.bias.numpy())
 
 
 class _Rewrite:

@@ -18,12 +18,12 @@ class Convolution:
     """`sum(mixes[k] @ x @ weights[k]) + bias`, or with no mixes, `x @ weights[0] + bias`."""
 
     name: str
-    """Of its product, as `FoldedGraFormer.products` and the INT8 plan have it."""
+    """Of its GEMM, as `FoldedGraFormer.gemms` and the INT8 plan have it."""
     mixes: np.ndarray | None  # (terms, joints, joints)
     weights: np.ndarray  # (terms, inputs, outputs)
     bias: np.ndarray  # (outputs,), or (joints, outputs)
     mix_last: bool = False
-    """Whether the folded model mixes after the product. The sum is the same either way, but INT8's rounding is not."""
+    """Whether the folded model mixes after the GEMM. The sum is the same either way, but INT8's rounding is not."""
 
 
 class Tiles(Protocol[Matrix]):
@@ -98,17 +98,17 @@ class _Walk(Generic[Matrix]):
         hidden = self._tiles.convolve(x, self._layer(layer.first.product, layer.first.mix), relu=True)
         return self._tiles.convolve(hidden, self._layer(layer.second.product, layer.second.mix), relu=True, onto=x)
 
-    def _layer(self, product: folded.Product, mix: nn.Module | None = None) -> Convolution:
-        """`product(mix(x))`."""
-        name, weight, bias = self._names[product], product.weight.numpy(), product.bias.numpy()
+    def _layer(self, gemm: folded.Gemm, mix: nn.Module | None = None) -> Convolution:
+        """`gemm(mix(x))`."""
+        name, weight, bias = self._names[gemm], gemm.weight.numpy(), gemm.bias.numpy()
         if not isinstance(mix, folded.Mix):
             return Convolution(name, None, weight[None], bias)
         mixes = mix.basis.numpy().reshape(mix.joints, mix.terms, mix.joints).transpose(1, 0, 2)
         return Convolution(name, mixes, weight.reshape(mix.terms, -1, weight.shape[1]), bias)
 
-    def _mixed_after(self, product: folded.Product, mix: nn.Module, bias: np.ndarray) -> Convolution:
-        """`mix(product(x)) + bias`. The product's own bias is zero, unless INT8 calibration corrected it."""
-        layer = self._layer(product, mix)
+    def _mixed_after(self, gemm: folded.Gemm, mix: nn.Module, bias: np.ndarray) -> Convolution:
+        """`mix(gemm(x)) + bias`. The GEMM's own bias is zero, unless INT8 calibration corrected it."""
+        layer = self._layer(gemm, mix)
         if layer.mixes is None or not layer.bias.any():
             return replace(layer, bias=layer.bias + bias, mix_last=True)
         mixed_bias = np.outer(layer.mixes[0].sum(axis=1), layer.bias)

@@ -6,7 +6,7 @@ import torch
 from torch import nn
 
 from graformer_deploy.model import folded, network
-from graformer_deploy.model.folded import Conv, FoldedGraFormer, Mix, Product
+from graformer_deploy.model.folded import Conv, FoldedGraFormer, Gemm, Mix
 from graformer_deploy.model.graph import GraphConv, interleave
 
 
@@ -22,7 +22,7 @@ def fold(model: network.GraFormer) -> FoldedGraFormer:
 
 
 def _conv(basis: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor) -> Conv:
-    return Conv(Mix(interleave(basis), len(weight) // len(basis)), Product(weight.data, bias.data))
+    return Conv(Mix(interleave(basis), len(weight) // len(basis)), Gemm(weight.data, bias.data))
 
 
 def _fold_conv(conv: GraphConv) -> Conv:
@@ -45,8 +45,8 @@ def _fold_attention(layer: network.Attention, joints: int) -> folded.Attention:
     scale = (width // layer.heads) ** -0.5
     return folded.Attention(
         folded.Norm(torch.ones(width), torch.zeros(width)),
-        Product(torch.cat([q * scale, k, v], dim=1), torch.cat([q_bias * scale, torch.zeros(2 * width)])),
-        Product(layer.out.weight.T, layer.out(v_bias)),  # attention weights sum to one, so v's bias passes through
+        Gemm(torch.cat([q * scale, k, v], dim=1), torch.cat([q_bias * scale, torch.zeros(2 * width)])),
+        Gemm(layer.out.weight.T, layer.out(v_bias)),  # attention weights sum to one, so v's bias passes through
         layer.heads,
         joints,
     )
@@ -58,8 +58,8 @@ def _fold_feed_forward(layer: network.FeedForward, joints: int) -> folded.FeedFo
     return folded.FeedForward(
         folded.Norm(layer.norm.native_gain(), layer.norm.bias.data),
         nn.Identity() if mixing is None else Mix(mixing, width),
-        Product(layer.up.weight.T, layer.up.bias.data),
-        Product(layer.down.weight.T, torch.zeros(width)),
+        Gemm(layer.up.weight.T, layer.up.bias.data),
+        Gemm(layer.down.weight.T, torch.zeros(width)),
         layer.down.bias.data,
         joints,
     )

@@ -1,6 +1,6 @@
 """GraFormer for inference: constants, GEMMs and native norms. Every artifact is made from this module.
 
-The residual stream is (B, J, d). A `Product` takes rows (B J, d), so that it is one GEMM with its bias.
+The residual stream is (B, J, d). A `Gemm` takes rows (B J, d), so that it is one GEMM with its bias.
 Where each reshape stands decides what TensorRT fuses: benchmarks/engine.py counts its kernels.
 """
 
@@ -14,7 +14,7 @@ from torch.nn.functional import layer_norm
 from graformer_deploy.model.network import NORM_EPSILON, run_module
 
 
-class Product(nn.Module):
+class Gemm(nn.Module):
     """`x @ weight + bias`: the unit that INT8 quantises."""
 
     weight: Tensor  # (in, out)
@@ -58,11 +58,11 @@ class Norm(nn.Module):
 
 
 class Conv(nn.Module):
-    """Any graph convolution."""
+    """Any graph convolution. Its GEMM is called `product` in stored plans and graphs."""
 
-    def __init__(self, mix: Mix, product: Product) -> None:
+    def __init__(self, mix: Mix, gemm: Gemm) -> None:
         super().__init__()
-        self.mix, self.product = mix, product
+        self.mix, self.product = mix, gemm
 
     def forward(self, x: Tensor) -> Tensor:
         return self.product(self.mix(x))
@@ -71,7 +71,7 @@ class Conv(nn.Module):
 class Attention(nn.Module):
     """`qkv` gives the queries, keys and values side by side."""
 
-    def __init__(self, norm: Norm, qkv: Product, out: Product, heads: int, joints: int) -> None:
+    def __init__(self, norm: Norm, qkv: Gemm, out: Gemm, heads: int, joints: int) -> None:
         super().__init__()
         self.norm, self.qkv, self.out = norm, qkv, out
         self.heads, self.joints, self.width = heads, joints, norm.width
@@ -90,7 +90,7 @@ class FeedForward(nn.Module):
 
     bias: Tensor
 
-    def __init__(self, norm: Norm, mix: nn.Module, up: Product, down: Product, bias: Tensor, joints: int) -> None:
+    def __init__(self, norm: Norm, mix: nn.Module, up: Gemm, down: Gemm, bias: Tensor, joints: int) -> None:
         super().__init__()
         self.norm, self.mix, self.up, self.down = norm, mix, up, down
         self.register_buffer("bias", bias)
@@ -137,14 +137,14 @@ class FoldedGraFormer(nn.Module):
         """A copy whose blocks are FP16. The two ends stay FP32: they are tiny, and FP16 metres step by a millimetre."""
         half = copy.deepcopy(self)
         half.layers.half()
-        for product in half.products().values():
-            product.weight = product.weight.T.contiguous().T  # as nn.Linear's, for which torch's FP16 GEMM is faster
+        for gemm in half.gemms().values():
+            gemm.weight = gemm.weight.T.contiguous().T  # as nn.Linear's, for which torch's FP16 GEMM is faster
         half.stream_dtype = torch.float16
         return half
 
-    def products(self) -> dict[str, Product]:
+    def gemms(self) -> dict[str, Gemm]:
         """The blocks' GEMMs by name, in the order they run."""
-        return {name: part for name, part in self.layers.named_modules(prefix="layers") if isinstance(part, Product)}
+        return {name: part for name, part in self.layers.named_modules(prefix="layers") if isinstance(part, Gemm)}
 
     def run(self, inputs: np.ndarray) -> np.ndarray:
         return run_module(self, inputs)

@@ -76,9 +76,9 @@ class SemanticConv(GraphConv):
         self.logits = nn.Parameter(torch.ones(links.shape))
 
     def basis(self) -> Tensor:
-        shares = self.logits.masked_fill(~self.linked, -torch.inf).softmax(dim=1)
-        own = torch.diag(shares.diagonal())
-        return torch.stack([own, shares - own])
+        edge_weights = self.logits.masked_fill(~self.linked, -torch.inf).softmax(dim=1)
+        own = torch.diag(edge_weights.diagonal())
+        return torch.stack([own, edge_weights - own])
 
 
 def graph_conv(inputs: int, outputs: int, skeleton: Skeleton, config: ModelConfig) -> GraphConv:

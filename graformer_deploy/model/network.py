@@ -45,14 +45,14 @@ class Attention(nn.Module):
         self.norm = Norm(config.width)
         self.qkv = nn.Linear(config.width, 3 * config.width)
         self.out = nn.Linear(config.width, config.width)
-        self.drop_shares = nn.Dropout(config.inner_dropout)
+        self.drop_weights = nn.Dropout(config.inner_dropout)
         self.drop = nn.Dropout(config.dropout)
 
     def forward(self, x: Tensor) -> Tensor:
         parts = self.qkv(self.norm(x)).chunk(3, dim=-1)
         q, k, v = (part.unflatten(-1, (self.heads, -1)).transpose(1, 2) for part in parts)  # (B, H, J, d / H)
-        shares = (q @ k.transpose(-1, -2) / q.shape[-1] ** 0.5).softmax(-1)
-        return self.drop(self.out((self.drop_shares(shares) @ v).transpose(1, 2).flatten(2)))
+        weights = (q @ k.transpose(-1, -2) / q.shape[-1] ** 0.5).softmax(-1)
+        return self.drop(self.out((self.drop_weights(weights) @ v).transpose(1, 2).flatten(2)))
 
 
 class FeedForward(nn.Module):

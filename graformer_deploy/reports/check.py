@@ -14,7 +14,7 @@ from graformer_deploy.bundle.manifest import Artifact
 from graformer_deploy.errors import InputError, UnavailableError
 from graformer_deploy.export.writers import Simulations, lift_writer_of
 from graformer_deploy.pose.people import People
-from graformer_deploy.pose.synthetic.kinds import Sample, sample_kinds
+from graformer_deploy.pose.synthetic.slices import Sample, sample_slices
 from graformer_deploy.reports.scoring import (
     Errors,
     Judge,
@@ -38,7 +38,7 @@ from graformer_deploy.system.processor import usable_cores
 
 SIMULATED = "simulated"
 _SYNTHETIC_POSES = 512
-_SYNTHETIC_INT8_POSES = 2560  # INT8 comes close to its budget, so each kind needs enough people for a steady mean
+_SYNTHETIC_INT8_POSES = 2560  # INT8 comes close to its budget, so each slice needs enough people for a steady mean
 _SYNTHETIC_SEED = 1  # other people than the probes
 _SIMULATED_POSES = 1024  # of a file, evenly spread: a simulation is many times slower than a backend
 
@@ -55,7 +55,7 @@ class Result(Struct, kw_only=True):
     passed: bool
     """Whether `worst_kind_drift_mm` is within the budget."""
     worst_kind: str | None = None
-    """None where the people are not told apart by kind, as in a user's file."""
+    """None where the people are not told apart by slice, as in a user's file."""
     worst_kind_drift_mm: float
     worst_drift_joints: dict[str, float] = {}
     mpjpe_mm: float | None = None
@@ -78,7 +78,7 @@ class Report(Struct, kw_only=True):
     results: list[Result]
     """Of the bare network's artifacts."""
     lift_results: list[Result]
-    """Of the artifacts that hold the steps of `lift`, against `Lifter.lift`."""
+    """Of the artifacts that hold pre- and post-processing, against `Lifter.lift`."""
     not_run: dict[str, str]
 
     @property
@@ -196,7 +196,7 @@ def _simulates(trial: Simulations, bundle: Bundle, artifact: Artifact) -> bool:
 
 def _synthetic_piece(bundle: Bundle) -> Piece:
     count = _SYNTHETIC_INT8_POSES if bundle.manifest.precision == "int8" else _SYNTHETIC_POSES
-    return Piece(sample_kinds(bundle.frontend, count, _SYNTHETIC_SEED))
+    return Piece(sample_slices(bundle.frontend, count, _SYNTHETIC_SEED))
 
 
 def _paper_protocol_mpjpe_mm(bundle: Bundle, data: People | None, runner: Runner) -> float | None:
@@ -214,8 +214,8 @@ def _result(
     bundle: Bundle, artifact: Artifact, runner: Runner | None, score: Score, reference: Score, budget_mm: float
 ) -> Result:
     joint_names = bundle.manifest.skeleton.joint_names
-    kinds = list(score.drift_by_kind)
-    means_mm = [score.drift_by_kind[kind].mean_mm for kind in kinds]
+    slices = list(score.drift_by_slice)
+    means_mm = [score.drift_by_slice[slice_name].mean_mm for slice_name in slices]
     worst = int(np.argmax(means_mm))  # NaN counts as the largest
     result = Result(
         backend=str(artifact.backend) if runner else SIMULATED,
@@ -226,7 +226,7 @@ def _result(
         max_drift_mm=score.drift.largest_mm,
         budget_mm=budget_mm,
         passed=means_mm[worst] <= budget_mm,
-        worst_kind=kinds[worst] or None,
+        worst_kind=slices[worst] or None,
         worst_kind_drift_mm=means_mm[worst],
         worst_drift_joints=score.drift.worst_joints(joint_names),
     )

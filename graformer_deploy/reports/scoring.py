@@ -12,7 +12,7 @@ from graformer_deploy.errors import InputError, UnavailableError
 from graformer_deploy.pose.examples import make_examples
 from graformer_deploy.pose.metrics import aligned_errors_mm, joint_errors_mm
 from graformer_deploy.pose.people import People
-from graformer_deploy.pose.synthetic.kinds import Sample
+from graformer_deploy.pose.synthetic.slices import Sample
 
 _PIECE_POSES = 4096  # judged at a time, so that memory does not grow with the file
 _WORST_JOINTS = 3
@@ -62,7 +62,7 @@ class Score:
     def __init__(self) -> None:
         self.drift, self.error, self.aligned_error = Errors(), Errors(), Errors()
         self.change, self.aligned_change = Errors(), Errors()
-        self.drift_by_kind: dict[str, Errors] = defaultdict(Errors)
+        self.drift_by_slice: dict[str, Errors] = defaultdict(Errors)
 
     @property
     def labelled(self) -> bool:
@@ -80,8 +80,8 @@ class Judge:
     def add(self, score: Score, poses: np.ndarray, rows: slice = _EVERY_ROW) -> None:
         drift_mm = joint_errors_mm(poses, self.reference[rows])
         score.drift.add(drift_mm)
-        for kind, of_kind_mm in self._piece.sample[rows].by_kind(drift_mm).items():
-            score.drift_by_kind[kind].add(of_kind_mm)
+        for slice_name, in_slice_mm in self._piece.sample[rows].by_slice(drift_mm).items():
+            score.drift_by_slice[slice_name].add(in_slice_mm)
         if self._reference_errors_mm is None or not np.isfinite(poses).all():
             return
         error_mm, aligned_mm = self._piece.errors_mm(poses, rows)

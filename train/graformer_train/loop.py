@@ -52,7 +52,7 @@ def train(
         out: The run's directory.
         start: The first weights. They are scored first, and stay the best until they are beaten.
         device_name: `auto`, `cpu` or `cuda`.
-        mixed_precision: BF16 products. By default, on a GPU that has them.
+        mixed_precision: BF16 GEMMs. By default, on a GPU that has them.
         compiled: `torch.compile`. By default, on a GPU that it supports.
         on_step: Called with the steps done and the steps in all, and with a record whenever one is saved.
         teacher: A model whose poses are learned along with the true ones.

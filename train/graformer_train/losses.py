@@ -50,9 +50,9 @@ class Objective(nn.Module):
             return _length(errors).mean()
 
         # Where the root is itself a guess, what matters most is that the seen joints agree with each other.
-        shares = seen / seen.sum(dim=1, keepdim=True).clamp(min=1)
-        shift = (shares[..., None] * errors).sum(dim=1, keepdim=True)
-        among_seen = (shares * _length(errors - shift)).sum(dim=1)
+        mean_weights = seen / seen.sum(dim=1, keepdim=True).clamp(min=1)
+        shift = (mean_weights[..., None] * errors).sum(dim=1, keepdim=True)
+        among_seen = (mean_weights * _length(errors - shift)).sum(dim=1)
         mpjpe = _length(errors).mean(dim=1)
         place = torch.where(seen[:, 0], mpjpe, _ROOTLESS_WEIGHT * (mpjpe + among_seen))
 

@@ -72,24 +72,24 @@ def random_views(poses: Tensor, skeleton: Skeleton, norm: Normalisation, draws: 
             missing |= detector.out_of_framing(shots.framing) | detector.footless()
         present = in_front & ~missing
         matrix = draws.constant(layout_matrix(names, skeleton))
-        joints, found = gather_joints(detected, present, matrix, torch)
-        return joints, gather_joints(nudged, present, matrix, torch)[0], found
+        joints, has_joint = gather_joints(detected, present, matrix, torch)
+        return joints, gather_joints(nudged, present, matrix, torch)[0], has_joint
 
-    joints, nudged, found = detect(poses, skeleton.joint_names, confuses=False)
+    joints, nudged, has_joint = detect(poses, skeleton.joint_names, confuses=False)
     if skeleton.has_body:
         added = [name for name in skeleton.joint_names if name not in H36M17.joint_names]  # such as heels and toes
         names = tuple(dict.fromkeys([*LAYOUTS["coco17"], *added]))
         points = conventions.detector_points(poses, skeleton, names, draws)
-        detector_joints, detector_nudged, detector_found = detect(points, names, confuses=True)
-        detector_found[:, skeleton.joint_names.index("spine")] &= not norm.two_conventions
+        detector_joints, detector_nudged, detector_has_joint = detect(points, names, confuses=True)
+        detector_has_joint[:, skeleton.joint_names.index("spine")] &= not norm.two_conventions
         joints = torch.where(by_detector[..., None], detector_joints, joints)
         nudged = torch.where(by_detector[..., None], detector_nudged, nudged)
-        found = torch.where(by_detector, detector_found, found)
+        has_joint = torch.where(by_detector, detector_has_joint, has_joint)
 
-    view = normalised_view(joints, found, skeleton, norm, torch)
+    view = normalised_view(joints, has_joint, skeleton, norm, torch)
     targets = (poses - poses[:, :1]) @ (view.rotation @ shots.axes).mT
-    nudged_view = normalised_view(nudged, found, skeleton, norm, torch)
-    return Batch(view.inputs, targets, found & view.valid[:, None], nudged_view.inputs)
+    nudged_view = normalised_view(nudged, has_joint, skeleton, norm, torch)
+    return Batch(view.inputs, targets, has_joint & view.valid[:, None], nudged_view.inputs)
 
 
 def _random_shots(poses: Tensor, skeleton: Skeleton, draws: Draws) -> _Shots:

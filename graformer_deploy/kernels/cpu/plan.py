@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from graformer_deploy.kernels.cpu.arithmetic import SMALLEST_PEAK, Arithmetic, Float32, Int8, Scaled
-from graformer_deploy.model.folded import FoldedGraFormer, Product
+from graformer_deploy.model.folded import FoldedGraFormer, Gemm
 
 _FOLDED_INTO_EMBEDDING = ("layers.0.qkv",)  # see `tiles.Embedding`
 
@@ -30,7 +30,7 @@ class PrecisionPlan:
 
     @property
     def description(self) -> str:
-        int8, total = len(self.int8_scales), len(self.model.products())
+        int8, total = len(self.int8_scales), len(self.model.gemms())
         if 0 < int8 < total:
             return f"{self.arithmetic.name}, 8-bit in {int8} of {total} GEMMs"
         return Int8.name if int8 else self.arithmetic.name
@@ -38,11 +38,11 @@ class PrecisionPlan:
     def simulate(self, inputs: np.ndarray) -> np.ndarray:
         """The poses that the kernel gives for inputs (N, J, 2), for where its code cannot run."""
         model = copy.deepcopy(self.model)
-        for name, product in model.products().items():
+        for name, gemm in model.gemms().items():
             if isinstance(arithmetic := self.arithmetic_of(name), Scaled):
-                weights, scales = arithmetic.round_weights(product.weight.numpy(), self.int8_scales.get(name))
-                product.weight = torch.tensor(weights, dtype=torch.float32)
-                product.forward = partial(_quantised_gemm, product, arithmetic, torch.tensor(scales))  # type: ignore[method-assign]
+                weights, scales = arithmetic.round_weights(gemm.weight.numpy(), self.int8_scales.get(name))
+                gemm.weight = torch.tensor(weights, dtype=torch.float32)
+                gemm.forward = partial(_quantised_gemm, gemm, arithmetic, torch.tensor(scales))  # type: ignore[method-assign]
         return model.run(inputs)
 
 
@@ -56,13 +56,13 @@ def scales_of_rows(x: Tensor, arithmetic: Scaled) -> Tensor:
     return x.abs().amax(dim=1, keepdim=True).clamp_(min=SMALLEST_PEAK) / arithmetic.input_levels(x.shape[1])
 
 
-def _quantised_gemm(product: Product, arithmetic: Scaled, weight_scales: Tensor, x: Tensor) -> Tensor:
+def _quantised_gemm(gemm: Gemm, arithmetic: Scaled, weight_scales: Tensor, x: Tensor) -> Tensor:
     row_scales = scales_of_rows(x, arithmetic)
     if arithmetic.run is None:
-        accumulated = (x / row_scales).round() @ product.weight
+        accumulated = (x / row_scales).round() @ gemm.weight
     else:
-        accumulated = _half_gemm((x / row_scales).half(), product.weight.half(), arithmetic.run)
-    return accumulated * row_scales * weight_scales + product.bias
+        accumulated = _half_gemm((x / row_scales).half(), gemm.weight.half(), arithmetic.run)
+    return accumulated * row_scales * weight_scales + gemm.bias
 
 
 def _half_gemm(x: Tensor, weights: Tensor, run: int) -> Tensor:

@@ -6,7 +6,7 @@ from graformer_deploy.pose.frontend import Frontend
 from graformer_deploy.pose.people import People
 from graformer_deploy.pose.skeleton import Skeleton
 from graformer_deploy.pose.synthetic.filming import film, usual_positions
-from graformer_deploy.pose.synthetic.kinds import sample_kinds
+from graformer_deploy.pose.synthetic.slices import sample_slices
 
 
 def synthetic_poses(skeleton: Skeleton, count: int, seed: int = 0) -> People:
@@ -15,5 +15,5 @@ def synthetic_poses(skeleton: Skeleton, count: int, seed: int = 0) -> People:
 
 
 def synthetic_inputs(frontend: Frontend, count: int, seed: int = 0) -> np.ndarray:
-    """Network inputs (count, J, 2) as they come in use, with every kind of person among them."""
-    return sample_kinds(frontend, count, seed).inputs
+    """Network inputs (count, J, 2) as they come in use, with every evaluation slice among them."""
+    return sample_slices(frontend, count, seed).inputs

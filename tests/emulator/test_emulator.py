@@ -5,14 +5,14 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from emulator.device import GpuArray, download, launch
 
+from emulator.device import GpuArray, download, launch
 from graformer_deploy import UnavailableError
 from graformer_deploy.runtime.cuda.driver import api, checked, current_gpu
 
 # Triton 3.9 made this for sm_80 from a kernel of ours: softmax(a @ b) for a (32, depth) and b (depth, 32), with four
 # warps and three stages. That a compiler for real GPUs agrees with the interpreter is the evidence for its fragments.
-TRITON_PTX = (Path(__file__).parent / "emulator" / "triton_softmax.ptx").read_text()
+TRITON_PTX = (Path(__file__).parent / "triton_softmax.ptx").read_text()
 
 
 def softmax_of_product(ptx, shared_bytes=8192, rows=32):

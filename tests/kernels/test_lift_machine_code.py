@@ -32,7 +32,7 @@ def emulated_cpu(request, tmp_path_factory):
     if missing := [name for name in (compiler, emulator[0]) if not shutil.which(name)]:
         unavailable(f"needs {missing[0]}")
     program = tmp_path_factory.mktemp("lift") / "run_lift"
-    subprocess.run([compiler, "-std=c++17", "-static", ROOT / "tests/run_lift.cpp", "-o", program], check=True)
+    subprocess.run([compiler, "-std=c++17", "-static", ROOT / "tests/kernels/run_lift.cpp", "-o", program], check=True)
     return instructions, [*emulator, program]
 
 

@@ -21,7 +21,7 @@ from graformer_deploy.export.writers import Simulations
 from graformer_deploy.formats.pose_files import read_poses
 from graformer_deploy.model.checkpoint import checkpoint_bytes
 from graformer_deploy.model.fold import fold
-from graformer_deploy.model.folded import Product
+from graformer_deploy.model.folded import Gemm
 from graformer_deploy.model.load import load_model
 from graformer_deploy.pose.examples import make_examples
 from graformer_deploy.pose.frontend import Frontend
@@ -30,8 +30,8 @@ from graformer_deploy.pose.metrics import joint_errors_mm
 from graformer_deploy.pose.people import People
 from graformer_deploy.pose.skeleton import BODY16, parse_skeleton
 from graformer_deploy.pose.synthetic.bodies import generate_bodies
-from graformer_deploy.pose.synthetic.kinds import sample_kinds
 from graformer_deploy.pose.synthetic.scenes import synthetic_inputs, synthetic_poses
+from graformer_deploy.pose.synthetic.slices import sample_slices
 
 POSES = synthetic_poses(BODY16, 600, seed=7)
 TINY = random_checkpoint(ModelConfig(blocks=1, width=32, heads=2), BODY16)
@@ -101,9 +101,9 @@ def test_qdq_is_in_the_form_tensorrt_fuses(tiny_bundle):
     model = onnx.load(tiny_bundle / "model.int8.onnx")
     constants = {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in model.graph.initializer}
     made_by = {node.output[0]: node for node in model.graph.node}
-    products = [node for node in model.graph.node if node.op_type == "Gemm" and node.input[1] in made_by]
-    assert len(products) == 6
-    for node in products:
+    gemms = [node for node in model.graph.node if node.op_type == "Gemm" and node.input[1] in made_by]
+    assert len(gemms) == 6
+    for node in gemms:
         activations, weights = made_by[node.input[0]], made_by[node.input[1]]
         assert made_by[activations.input[0]].op_type == "QuantizeLinear"
         assert (constants[activations.input[1]].shape, constants[activations.input[2]]) == ((), 0)
@@ -119,7 +119,7 @@ def test_weights_are_whole_multiples_of_their_scales(tiny_plans):
     int8 = tiny_plans.dynamic.int8
     assert len(int8.weight_scales) == 6
     for name, scales in int8.weight_scales.items():
-        steps = int8.model.products()[name].weight.numpy() / scales
+        steps = int8.model.gemms()[name].weight.numpy() / scales
         np.testing.assert_allclose(steps, steps.round(), rtol=0, atol=1e-4)
         assert np.abs(steps).round().max() == 127
 
@@ -128,7 +128,7 @@ def test_a_tight_budget_holds_for_each_kind_of_fresh_people(tiny_plans):
     """Whole people, which is all that the user gives here, must not make the plan forget the others."""
     budget_mm = 0.8 * tiny_plans.dynamic.plan.mean_drift_mm
     plans = search_plans(fold(TINY.network), FRONTEND, POSES, budget_mm, "percentile")
-    fresh = sample_kinds(FRONTEND, 2000, seed=9)
+    fresh = sample_slices(FRONTEND, 2000, seed=9)
     expected = TINY.network.run(fresh.inputs)
     for planned in (plans.static, plans.dynamic):
         precisions = {layer.name: layer.precision for layer in planned.plan.layers}
@@ -142,9 +142,9 @@ def test_a_budget_that_only_a_kinds_mean_would_meet_is_not_enough(tiny_plans):
     """One video may show only the harder people of a kind: here, the half that drift most."""
     budget_mm = 1.02 * tiny_plans.static.plan.mean_drift_mm
     plans = search_plans(fold(TINY.network), FRONTEND, None, budget_mm, dynamic=False)
-    fresh = sample_kinds(FRONTEND, 2000, seed=9)
+    fresh = sample_slices(FRONTEND, 2000, seed=9)
     drifts_mm = joint_errors_mm(plans.static.int8.run(fresh.inputs), TINY.network.run(fresh.inputs)).mean(axis=1)
-    for kind, of_kind_mm in fresh.by_kind(drifts_mm).items():
+    for kind, of_kind_mm in fresh.by_slice(drifts_mm).items():
         assert of_kind_mm[of_kind_mm > np.median(of_kind_mm)].mean() <= budget_mm, kind
 
 
@@ -154,7 +154,7 @@ def test_a_users_own_skeleton_and_other_blocks(ablation):
     checkpoint = random_checkpoint(ModelConfig(blocks=1, width=16, heads=2, ablation=ablation), skeleton)
     frontend = Frontend.of(skeleton, checkpoint.normalisation)
     plans = search_plans(fold(checkpoint.network), frontend, synthetic_poses(skeleton, 100), LOOSE_MM)
-    fresh = sample_kinds(frontend, 1000, seed=9)
+    fresh = sample_slices(frontend, 1000, seed=9)
     for planned in (plans.static, plans.dynamic):
         _, worst_mm = fresh.worst(joint_errors_mm(planned.int8.run(fresh.inputs), checkpoint.network.run(fresh.inputs)))
         assert worst_mm == pytest.approx(planned.plan.mean_drift_mm, rel=0.3)
@@ -206,14 +206,14 @@ def test_warnings_and_the_held_out_split():
 
 def test_a_whole_image_model_is_calibrated_as_trained_and_as_lifted():
     frontend = Frontend.of(BODY16, Normalisation("image", 0.2))
-    assert {"yours, as given", "yours, whole-image"} <= set(calibration_inputs(frontend, POSES).held_out.kinds)
+    assert {"yours, as given", "yours, whole-image"} <= set(calibration_inputs(frontend, POSES).held_out.slices)
     distant = replace(POSES, keypoints_px=POSES.keypoints_px / 4)
     assert "times the size" in calibration_inputs(frontend, distant).warnings[0]
     with pytest.raises(InputError, match="far outside its image"):
         calibration_inputs(frontend, replace(POSES, keypoints_px=POSES.keypoints_px + 20_000))
     one_handed = POSES.keypoints_px.copy()
     one_handed[:, BODY16.joint_names.index("left_wrist")] = np.nan
-    kinds = calibration_inputs(frontend, replace(POSES, keypoints_px=one_handed)).held_out.kinds
+    kinds = calibration_inputs(frontend, replace(POSES, keypoints_px=one_handed)).held_out.slices
     assert "yours, as given" in kinds
     assert "yours, whole-image" not in kinds  # the model was trained on nobody with a gap
 
@@ -222,7 +222,7 @@ def test_motion_alone_is_filmed():
     motion = People("walk.bvh", positions_m=generate_bodies(600, np.random.default_rng(0)))
     data = calibration_inputs(FRONTEND, motion)
     assert data.warnings == []
-    assert np.count_nonzero(data.held_out.kinds == "yours, as given") == 200
+    assert np.count_nonzero(data.held_out.slices == "yours, as given") == 200
 
 
 def test_the_two_arithmetics():
@@ -258,12 +258,12 @@ def test_ranges():
 
 
 def refitted_error(exact, rounded, weight):
-    product = Product(weight, torch.zeros(weight.shape[1]))
-    moments = Moments(product)
+    gemm = Gemm(weight, torch.zeros(weight.shape[1]))
+    moments = Moments(gemm)
     for exact_rows, rounded_rows in zip(exact.split(500), rounded.split(500), strict=True):
         moments.add(exact_rows, rounded_rows)
-    refit(product, moments)
-    return (product(rounded) - exact @ weight).norm()
+    refit(gemm, moments)
+    return (gemm(rounded) - exact @ weight).norm()
 
 
 def test_compensated_rounding_beats_nearest():

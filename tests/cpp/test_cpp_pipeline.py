@@ -15,9 +15,8 @@ from cpp_programs import (
     video_arguments,
     walking_crowd,
 )
-from helpers import ROOT
+from helpers import ROOT, blocks
 from lift_vectors import CAMERAS, assert_same_lifts, vectors
-from test_docs import blocks
 
 from graformer_deploy import Camera, InputError, Pipeline
 from graformer_deploy.pose.skeleton import BODY16

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-CASES = Path(__file__).parent / "data" / "cases"
+CASES = Path(__file__).parents[1] / "data" / "cases"
 SIZE, FRAMES = (1280, 960), [8, 9, 10, 11]
 
 COCO = """nose left_eye right_eye left_ear right_ear left_shoulder right_shoulder left_elbow right_elbow left_wrist

@@ -15,7 +15,7 @@ from graformer_deploy.pose.geometry import Normalisation
 from graformer_deploy.pose.skeleton import BODY16, HAND21
 from graformer_deploy.pose.synthetic.scenes import synthetic_poses
 
-PATH = Path(__file__).parent / "data" / "lift_vectors.npz"
+PATH = Path(__file__).parents[1] / "data" / "lift_vectors.npz"
 MODELS = {"body": (BODY16, "coco17"), "hand": (HAND21, "hand21")}
 NORMALISATION = Normalisation("person", 0.8, centre=(0.1, -0.05))
 

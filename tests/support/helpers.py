@@ -3,6 +3,7 @@ import io
 import json
 import logging
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -18,7 +19,7 @@ from graformer_deploy.pose.geometry import Normalisation
 from graformer_deploy.pose.metrics import joint_errors_mm
 from graformer_deploy.runtime.cuda.driver import find_gpu
 
-ROOT = Path(__file__).parent.parent
+ROOT = Path(__file__).parents[2]
 DATA = ROOT / "tests" / "data"
 SMALL = DATA / "small_random.pth.tar"
 TINY = DATA / "format1" / "checkpoint.safetensors"  # random weights, and the quickest model to compile
@@ -91,6 +92,11 @@ def python(code, *arguments, **options):
     done = subprocess.run([sys.executable, "-c", code, *map(str, arguments)], capture_output=True, text=True, **options)
     assert done.returncode == 0, done.stderr
     return done.stdout
+
+
+def blocks(page, language):
+    """The code that a page of the manual has in this language."""
+    return "\n".join(re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE))
 
 
 def drift_mm(poses, expected):

@@ -25,7 +25,7 @@ def test_the_node_publishes_the_pipelines_people_and_drops_damaged_frames(compil
     lens = {"camera_matrix": clip["camera_matrix"], "distortion": [0.1, 0, 0, 0, 0], "image_size": clip["image_size"]}
     np.savez(tmp_path / "clip.npz", points=points, times_s=times_s, **lens)
 
-    detector = [ROS_PYTHON, ROOT / "tests/ros2_detector.py", ROOT / "examples/ros2_node.py", bundle]
+    detector = [ROS_PYTHON, ROOT / "tests/examples/ros2_detector.py", ROOT / "examples/ros2_node.py", bundle]
     environment = {"PATH": os.environ["PATH"], "PYTHONPATH": str(ROOT), "ROS_HOME": str(tmp_path)}
     environment["ROS_AUTOMATIC_DISCOVERY_RANGE"] = "LOCALHOST"
     command = [*ON_LOOPBACK_ALONE, *detector, "clip.npz", "published.npz"]

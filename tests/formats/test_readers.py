@@ -1,4 +1,4 @@
-"""What is read from a file. tests/test_lifting_files.py has what needs the model's judgement."""
+"""What is read from a file. test_schema.py has what needs the model's judgement."""
 
 import gzip
 import io

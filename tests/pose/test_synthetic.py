@@ -1,4 +1,4 @@
-"""Generated people of every kind."""
+"""Generated people of every evaluation slice."""
 
 from collections import Counter
 
@@ -13,8 +13,8 @@ from graformer_deploy.pose.people import People
 from graformer_deploy.pose.skeleton import BODY16, H36M17, HAND21, parse_skeleton
 from graformer_deploy.pose.synthetic import faults, filming
 from graformer_deploy.pose.synthetic.bodies import generate_bodies
-from graformer_deploy.pose.synthetic.kinds import Sample, sample_kinds
 from graformer_deploy.pose.synthetic.scenes import synthetic_poses
+from graformer_deploy.pose.synthetic.slices import Sample, sample_slices
 
 OWN = parse_skeleton("0-1,1-2,0-3,3-4,0-5")
 ANY_SKELETON = {"clean", "noisy", "partly-hidden", "cut-off", "close-up"}
@@ -22,9 +22,9 @@ ANY_BODY = ANY_SKELETON | {"side-on", "lying", "any-angle", "waist-up"}
 BODY = Frontend.of(BODY16, Normalisation("person", 1.0, min_joint_share=0.25))
 
 
-def inputs_of(kind):
-    sample = sample_kinds(BODY, 1000)
-    return sample.inputs[sample.kinds == kind]
+def inputs_of(slice_name):
+    sample = sample_slices(BODY, 1000)
+    return sample.inputs[sample.slices == slice_name]
 
 
 def missing(people):
@@ -32,7 +32,7 @@ def missing(people):
 
 
 @pytest.mark.parametrize(
-    ("skeleton", "normalisation", "kinds"),
+    ("skeleton", "normalisation", "slices"),
     [
         (BODY16, Normalisation("person", 1.0, min_joint_share=0.25), ANY_BODY | {"head-and-shoulders"}),
         (BODY16, Normalisation("person", 1.0, min_joint_share=0.5), ANY_BODY | {"head-and-shoulders"}),
@@ -42,10 +42,10 @@ def missing(people):
         (OWN, Normalisation("person", 1.0), ANY_SKELETON),
     ],
 )
-def test_the_kinds_that_a_model_accepts_come_in_even_shares(skeleton, normalisation, kinds):
-    counts = Counter(sample_kinds(Frontend.of(skeleton, normalisation), 1000).kinds)
-    assert set(counts) == kinds
-    assert min(counts.values()) >= 0.85 * 1000 / len(kinds)
+def test_the_slices_that_a_model_accepts_come_in_even_shares(skeleton, normalisation, slices):
+    counts = Counter(sample_slices(Frontend.of(skeleton, normalisation), 1000).slices)
+    assert set(counts) == slices
+    assert min(counts.values()) >= 0.85 * 1000 / len(slices)
 
 
 @settings(max_examples=40)
@@ -57,11 +57,11 @@ def test_the_kinds_that_a_model_accepts_come_in_even_shares(skeleton, normalisat
 )
 def test_any_count_of_usable_inputs_and_the_same_again(skeleton, share, count, seed):
     frontend = Frontend.of(skeleton, Normalisation("person", 1.0, min_joint_share=share))
-    sample = sample_kinds(frontend, count, seed)
+    sample = sample_slices(frontend, count, seed)
     assert (sample.inputs.shape, sample.inputs.dtype) == ((count, skeleton.joints, 2), np.float32)
     assert np.isfinite(sample.inputs).all()
     assert (np.ptp(sample.inputs, axis=1).max(axis=1) > 0).all()
-    np.testing.assert_array_equal(sample_kinds(frontend, count, seed).inputs, sample.inputs)
+    np.testing.assert_array_equal(sample_slices(frontend, count, seed).inputs, sample.inputs)
 
 
 def test_lying_and_side_on_people_look_it():
@@ -114,9 +114,9 @@ def test_filmed_motion_is_upright_and_whole():
 
 def test_the_worst_kind_is_not_hidden_by_the_rest():
     sample = Sample.interleave({"many": np.zeros((3, 2, 2)), "few": np.zeros((1, 2, 2))})
-    assert sample.kinds.tolist() == ["many", "few", "many", "many"]
+    assert sample.slices.tolist() == ["many", "few", "many", "many"]
     errors_mm = np.array([[1.0, 1.0], [4.0, 6.0], [2.0, 2.0], [3.0, 3.0]])
-    assert sample.drift_by_kind(errors_mm) == {"many": 2.0, "few": 5.0}
+    assert sample.drift_by_slice(errors_mm) == {"many": 2.0, "few": 5.0}
     assert sample.worst(errors_mm) == ("few", 5.0)
     errors_mm[3, 0] = np.nan
     assert sample.worst(errors_mm)[0] == "many"

@@ -18,7 +18,7 @@ from graformer_deploy.compiler import Options, build
 from graformer_deploy.export import tensorrt as engine_writer
 from graformer_deploy.export.lift_graph import OUTPUTS, graph_errors_mm
 from graformer_deploy.export.repository import export_repository
-from graformer_deploy.pose.synthetic.kinds import sample_kinds
+from graformer_deploy.pose.synthetic.slices import sample_slices
 from graformer_deploy.runtime import engine_builder
 from graformer_deploy.runtime.onnxruntime import OnnxRunner
 from graformer_deploy.system.builtin import BUILTIN_MODELS
@@ -56,12 +56,12 @@ def planned(compiled):
 @pytest.mark.parametrize("precision", BUDGETS_MM)
 def test_the_networks_plan_replays_inside_the_budget(planned, model, precision):
     bundle, graph, kernels = planned(model, f"model.{precision}.onnx")
-    people = sample_kinds(bundle.frontend, 512, seed=20)
+    people = sample_slices(bundle.frontend, 512, seed=20)
     (poses,) = replay(graph, accumulator_types(graph, kernels)).run(None, {"keypoints": people.inputs})
     assert np.isfinite(poses).all()
     expected = OnnxRunner(bundle.files["model.fp32.onnx"]).run(people.inputs)
-    for kind in set(people.kinds):
-        assert drift_mm(poses[people.kinds == kind], expected[people.kinds == kind]) <= BUDGETS_MM[precision], kind
+    for kind in set(people.slices):
+        assert drift_mm(poses[people.slices == kind], expected[people.slices == kind]) <= BUDGETS_MM[precision], kind
 
 
 @each_model

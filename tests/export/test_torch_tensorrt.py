@@ -14,7 +14,9 @@ PYTHON = ROOT / ".venv" / "torch-tensorrt" / "bin" / "python"
 def built():
     if not PYTHON.exists():
         unavailable("needs Torch-TensorRT's environment: make test-torch-tensorrt")
-    done = subprocess.run([PYTHON, ROOT / "tests" / "torch_tensorrt_build.py", "body"], capture_output=True, text=True)
+    done = subprocess.run(
+        [PYTHON, ROOT / "tests/export/torch_tensorrt_build.py", "body"], capture_output=True, text=True
+    )
     assert done.returncode == 0, done.stderr
     return json.loads(done.stdout.splitlines()[-1])
 

@@ -8,9 +8,7 @@ import shutil
 import numpy as np
 import pytest
 import yaml
-from cpp_programs import Driver, slim_copy
-from helpers import DATA
-from test_camera import (
+from calibration_files import (
     ANIPOSE,
     KALIBR,
     MATRIX,
@@ -24,6 +22,8 @@ from test_camera import (
     ROS_YAML,
     WIDE,
 )
+from cpp_programs import Driver, slim_copy
+from helpers import DATA
 
 from graformer_deploy import Camera, InputError
 from graformer_deploy.bundle.directory import PROBE_OUTPUTS, npy_bytes, read_bundle

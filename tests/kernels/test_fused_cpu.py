@@ -58,7 +58,7 @@ def execute(tmp_path_factory):
         if not emulator and layout.instructions not in runnable_instructions():
             pytest.skip(f"needs {INSTRUCTION_NAMES[layout.instructions]}, which qemu does not emulate")
         if not (program := folder / compiler).exists():
-            subprocess.run([compiler, "-static", ROOT / "tests/run_kernel.cpp", "-o", program], check=True)
+            subprocess.run([compiler, "-static", ROOT / "tests/kernels/run_kernel.cpp", "-o", program], check=True)
         (folder / "kernel").write_bytes(content)
         sizes = layout.entries["network"], layout.code_bytes, layout.scratch_bytes, inputs.shape[1]
         command = [*emulator, program, folder / "kernel", *map(str, sizes)]
@@ -95,9 +95,9 @@ def in_eight_bits(model, names):
     """Scales for these GEMMs, whose weights become whole multiples of them."""
     scales = {}
     for name in names:
-        product = model.products()[name]
-        scale = product.weight.abs().amax(dim=0) / 127
-        product.weight, scales[name] = (product.weight / scale).round() * scale, scale.numpy()
+        gemm = model.gemms()[name]
+        scale = gemm.weight.abs().amax(dim=0) / 127
+        gemm.weight, scales[name] = (gemm.weight / scale).round() * scale, scale.numpy()
     return scales
 
 
@@ -113,7 +113,7 @@ def test_random_models_match_the_folded_one(execute, instructions, seed):
     model, inputs = random_case(seed + 2 * list(PROCESSORS).index(instructions))
     plans = [(PrecisionPlan(model, Float32()), 1e-5), (PrecisionPlan(model, fastest_narrow(processor)), 3e-3)]
     if processor.dot_products:
-        names = [name for name in model.products() if not name.endswith(".out")]
+        names = [name for name in model.gemms() if not name.endswith(".out")]
         plans.append((PrecisionPlan(model, fastest_narrow(processor), in_eight_bits(model, names)), 3e-2))
     for plan, limit in plans:
         assert share_off(execute(*build_kernel(plan, processor), inputs), model.run(inputs)) < limit, plan.description
@@ -142,7 +142,7 @@ def test_the_bundles_own_code_and_its_recorded_drift(execute, bundle, instructio
 @pytest.mark.parametrize("instructions", ["avx512", "avxvnni", "neon"])
 def test_eight_bits_are_simulated_as_they_run(execute, instructions):
     model, inputs = case(ModelConfig(blocks=1, width=32, ablation="AT"), BODY16, batch=32)
-    plan = PrecisionPlan(model, Float32(), in_eight_bits(model, model.products()))
+    plan = PrecisionPlan(model, Float32(), in_eight_bits(model, model.gemms()))
     poses = execute(*build_kernel(plan, PROCESSORS[instructions]), inputs)
     assert share_off(poses, plan.simulate(inputs)) < 0.2 * share_off(poses, model.run(inputs))
 
@@ -173,7 +173,7 @@ def test_a_tight_budget_gets_finer_arithmetic():
 
 def test_an_fp16_bundle_gives_eight_bits_only_to_gemms_that_hardly_matter():
     model, _ = case(ModelConfig(blocks=1, width=32), BODY16)
-    faint = model.products()["layers.1.down"]
+    faint = model.gemms()["layers.1.down"]
     faint.weight = faint.weight / 1000  # so that neither it nor the GEMM that feeds it adds much to the stream
     with_dot_products, without = chosen_plans(model, "fp16", 0.03, "avxvnni", "avx2")
     assert set(with_dot_products.int8_scales) == {"layers.1.up", "layers.1.down"}

@@ -30,7 +30,7 @@ def run(environment, *arguments, cwd):
 
 def in_blender(path):
     """Each bone's head (F, 3) and turn from rest (F, 3, 3) by name, and the frame rate."""
-    printed = run(BLENDER, ROOT / "tests/import_in_blender.py", path, "blender.npz", cwd=path.parent)
+    printed = run(BLENDER, ROOT / "tests/formats/import_in_blender.py", path, "blender.npz", cwd=path.parent)
     assert "zero length" not in printed
     arrays = np.load(path.with_name("blender.npz"))
     assert arrays["lengths_m"].min() > 0.005
