@@ -71,3 +71,8 @@ def lifter(bundle):
 @pytest.fixture(scope="session")
 def hand_lifter(hand_bundle):
     return Lifter.load(hand_bundle, "onnxruntime")
+
+
+@pytest.fixture(scope="session")
+def feet_lifter(compiled):
+    return Lifter.load(compiled("body-feet", "body-feet", "--precision", "fp32", "--target", "onnx"), "onnxruntime")

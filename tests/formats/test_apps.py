@@ -96,9 +96,9 @@ def test_blender_plays_two_people_together(tmp_path):
     assert len(first) == len(second) == 50
 
 
-@pytest.mark.parametrize("smooth", [False, True])
-def test_opensim_finds_the_knees_of_a_runner_who_faces_minus_x(smooth, lifter, tmp_path):
-    lifted = lifted_into(tmp_path / "x.trc", "run", lifter, smooth=smooth)
+@pytest.mark.parametrize(("model", "smooth"), [("lifter", False), ("lifter", True), ("feet_lifter", True)])
+def test_opensim_finds_the_knees_of_a_runner_who_faces_minus_x(model, smooth, request, tmp_path):
+    lifted = lifted_into(tmp_path / "x.trc", "run", request.getfixturevalue(model), smooth=smooth)
     errors_deg = abs(knees_in_opensim_deg(tmp_path / "x.trc") - own_knees_deg(lifted.motion()))
     assert (errors_deg.max() if smooth else errors_deg.mean()) < 3  # only smoothed bones are constant, as a model's are
 
