@@ -10,7 +10,7 @@ from hypothesis import HealthCheck, settings
 
 from graformer_deploy import Lifter
 
-pytest_plugins = ["cpp_programs"]
+pytest_plugins = ["cpp_programs", "gpu_backends"]
 
 settings.register_profile(
     "quick", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)

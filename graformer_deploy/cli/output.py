@@ -50,9 +50,10 @@ def print_text(text: str) -> None:
 
 
 def print_reasons(title: str, reasons: dict[str, str]) -> None:
-    """Each reason once, after all that it holds for."""
-    for reason in dict.fromkeys(reasons.values()):
-        print_text(f"{title}: {', '.join(name for name in reasons if reasons[name] == reason)}: {reason}")
+    """Each reason once, after all that it holds for. One that only leads up to another counts as that other."""
+    causes = {name: min(filter(reason.endswith, reasons.values()), key=len) for name, reason in reasons.items()}
+    for cause in dict.fromkeys(causes.values()):
+        print_text(f"{title}: {', '.join(name for name in causes if causes[name] == cause)}: {cause}")
 
 
 def number(value: float | None, form: str, unit: str = "") -> str | None:

@@ -117,7 +117,8 @@ def detections(rows: Rows, schema: Schema, camera: Camera | None) -> Detections:
     xy, scores = in_pixels(xy, camera, schema), _on_unit_scale(scores, schema.score_scale or "1")
     layout, sources, matrix = arrangement(rows.point_names, xy.shape[1], str(schema.layout), schema.skeleton)
     if sources is not None:
-        xy, scores, depth = (None if values is None else values[:, sources] for values in (xy, scores, depth))
+        xy = xy[:, sources]
+        scores, depth = (None if values is None else values[:, sources] for values in (scores, depth))
         xy[:, sources < 0] = np.nan
     if matrix is not None:  # the joints of a user's own skeleton, some of which are made from several points
         joints, made = gather_joints(xy, present_points(xy, scores, schema.min_score), matrix)
@@ -143,9 +144,9 @@ def with_sides(
     asked = schema.side if schema.side in ("left", "right") else None
     if detected.layout == BOTH_HANDS:
         detected = each_hand(detected)
-        is_there = present_points(detected.xy, None).any(axis=1)
+        is_there = np.asarray(present_points(detected.xy, None).any(axis=1))
         if "positions_m" in rows.labels:  # the 3D joints are one hand's
-            is_there = detected.side == (asked if labels is None else labels[detected.row])
+            is_there = np.asarray(detected.side == (asked if labels is None else labels[detected.row]))
         return detected.take(is_there & ((detected.side == asked) if asked else True))
     if schema.side and not asked:
         return detected._replace(side=_listed_sides(schema.side, rows, frame))
@@ -158,8 +159,9 @@ def with_sides(
         several = ", or for several in a frame, list them, as --side left,right" if earlier_alike(frame).any() else ""
         raise InputError(f"it does not say which hands are left and right; add --side left or --side right{several}")
     is_left = (side == "left") != (schema.side_labels == "swapped")
-    detected = detected._replace(side=np.where(is_left, "left", "right"))
-    return detected.take(detected.side == asked) if asked and file_tells_sides else detected
+    side = np.where(is_left, "left", "right")
+    detected = detected._replace(side=side)
+    return detected.take(side == asked) if asked and file_tells_sides else detected
 
 
 def each_hand(detected: Detections) -> Detections:

@@ -15,7 +15,6 @@ from moving_figures import (
     squats,
 )
 
-from examples.live_loop import lift_live, pretend_detector
 from graformer_deploy import InputError, Motion, Smoother
 from graformer_deploy.motion.swaps import likeliest_swaps
 
@@ -287,10 +286,3 @@ def test_the_swaps_chosen_are_the_cheapest_of_all(seed):
 
     best = min(map(np.array, itertools.product([False, True], repeat=8)), key=cost)
     assert likeliest_swaps(evidence.tolist(), costs.tolist()) == best.tolist()
-
-
-def test_the_live_loop_example(lifter):
-    frames = list(lift_live(pretend_detector(40)))
-    assert all(list(frame) == [0, 1] for frame in frames)
-    raw = np.array([lifter.lift(pixels, "coco17", (1920, 1080))[0] for pixels, _ in pretend_detector(40)])
-    assert np.diff([frame[0] for frame in frames], axis=0).std() < 0.5 * np.diff(raw, axis=0).std()

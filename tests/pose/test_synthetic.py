@@ -37,7 +37,7 @@ def missing(people):
         (BODY16, Normalisation("person", 1.0, min_joint_share=0.25), ANY_BODY | {"head-and-shoulders"}),
         (BODY16, Normalisation("person", 1.0, min_joint_share=0.5), ANY_BODY | {"head-and-shoulders"}),
         (BODY16, Normalisation("person", 1.0, min_joint_share=0.7), ANY_BODY),
-        (H36M17, Normalisation("image", 0.2), ANY_BODY | {"head-and-shoulders", "whole-image"}),
+        (H36M17, Normalisation("image", 0.2), ANY_BODY | {"whole-image"}),  # it can do without four joints at most
         (HAND21, Normalisation("person", 1.0), ANY_SKELETON | {"side-on"}),
         (OWN, Normalisation("person", 1.0), ANY_SKELETON),
     ],

@@ -12,8 +12,6 @@ from graformer_deploy.reports import bug_report
 from graformer_deploy.reports.anonymous import anonymous
 from graformer_deploy.runtime import onnxruntime
 
-pytest_plugins = ["gpu_backends"]
-
 
 @pytest.fixture
 def jane(monkeypatch, tmp_path):

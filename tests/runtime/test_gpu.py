@@ -19,7 +19,6 @@ from graformer_deploy.bundle.directory import Bundle, read_bundle, write_bundle
 from graformer_deploy.runtime.cuda.driver import api
 from graformer_deploy.runtime.fused import FusedLauncher
 
-pytest_plugins = ["gpu_backends"]
 on_jetson_and_desktop = pytest.mark.parametrize("gpu", ["orin", "rtx4090"], indirect=True)
 
 

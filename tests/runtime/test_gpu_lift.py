@@ -19,8 +19,6 @@ from graformer_deploy.runtime.cuda.driver import Gpu
 from graformer_deploy.runtime.fused import FusedLauncher
 from graformer_deploy.runtime.runner import worth_running
 
-pytest_plugins = ["gpu_backends"]
-
 WIDE = CAMERAS["wide"]
 
 

@@ -28,8 +28,8 @@ def settle_frames(rows: Rows, schema: Schema) -> Schema:
     head = with_levels(rows[:_HEAD], schema.levels or ())
     xy, (ticks, unit), ids = split(head, schema).xy, ticks_of(head.labels), id_labels(head.labels)
     if "frame" not in head.labels and schema.frames_by is None:
-        has_points = (xy > 0).any(axis=(1, 2))
-        schema = _settle_grouping(head[has_points], xy[has_points], schema) if has_points.any() else schema
+        with_points = np.flatnonzero((xy > 0).any(axis=(1, 2)))
+        schema = _settle_grouping(head[with_points], xy[with_points], schema) if len(with_points) else schema
     if not len(head) or (ticks is None and ids is None):
         return schema
     frames, frame_index = timeline(head.labels, xy, schema)

@@ -22,7 +22,7 @@ def settle_run(rows: Rows, schema: Schema) -> Schema:
     if rows.values.ndim == 3:
         return schema
     numbers = rows.values if rows.somebody is None else rows.values[rows.somebody]
-    counts = (*_HAND_COUNTS, *_BODY_COUNTS) if schema.skeleton.is_hand else _BODY_COUNTS
+    counts: tuple[int, ...] = (*_HAND_COUNTS, *_BODY_COUNTS) if schema.skeleton.is_hand else _BODY_COUNTS
     if order := known_layouts(schema.skeleton).get(schema.layout or rows.layout or ""):
         counts = (len(order), *counts)
     if numbers.shape[1] <= MAX_VALUES:

@@ -36,7 +36,7 @@ def single_value(value: Any) -> float | str | None:
         return next((text for text in value.values() if isinstance(text, str) and text.lower() in _SIDES), None)
     if isinstance(value, bytes):
         return value.decode(errors="backslashreplace")
-    is_number = isinstance(value, int | float | np.floating | np.integer) and abs(value) < 1e300
+    is_number = isinstance(value, int | float | np.floating | np.integer) and -1e300 < value < 1e300
     return value if is_number or isinstance(value, str) else None
 
 

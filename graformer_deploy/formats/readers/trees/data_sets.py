@@ -48,7 +48,7 @@ def _checked(content: Any, kind: Any, owner: str) -> Any:
 
 
 def _coco(content: _Coco) -> dict:
-    frames = {}
+    frames: dict = {}
     for image in content.images:
         names = {"image_id": image.id, "file_name": image.file_name, "video": image.vid_id}
         frames[image.id] = names | {"image_width": image.width, "image_height": image.height, "people": []}
@@ -72,7 +72,7 @@ def _videopose3d(videos: dict, metadata: dict) -> list[dict]:
 
 
 def _pyskl_video(record: dict) -> dict:
-    points = numbers(record.get("keypoint"), "keypoint", np.float32)
+    points = numbers(record.get("keypoint", []), "keypoint", np.float32)
     if points.ndim != 4 or points.shape[3] != 2:
         raise InputError(f"keypoint has shape {points.shape}; expected 2D points as (people, frames, points, 2)")
     video = {"video": record.get("frame_dir"), "img_shape": record.get("img_shape"), "frames": points.swapaxes(0, 1)}

@@ -128,7 +128,7 @@ def _axis_lists(node: dict) -> dict[str, str]:
 
 
 def _listed_objects(poses: list[Any], example: dict) -> Poses:
-    points = [{} if point is None else point for point in chain.from_iterable(poses)]
+    points: list[Any] = [{} if point is None else point for point in chain.from_iterable(poses)]
     name_key = find_roles(tuple(map(str, example)), ("point",)).get("point")
     values, value_names = _values_of(points, example)
     if name_key is None or example[name_key] is None:
