@@ -3,7 +3,7 @@
 from pathlib import Path
 
 ASSETS = Path(__file__).parents[1] / "assets"
-BUILTIN_MODELS = ("body", "body-small", "hand")
+BUILTIN_MODELS = ("body", "body-small", "body-feet", "hand")
 DEFAULT_BUNDLE = Path("graformer-bundle")
 
 
