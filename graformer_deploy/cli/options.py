@@ -51,7 +51,7 @@ def hints(
         int | None, Option(metavar="DEGREES", help="Turn the picture upright, clockwise: 90, 180 or 270.")
     ] = None,
     values: Annotated[
-        str | None, Option(help="A point's values, such as x,y,z,score or x,y,skip; xs,ys if all the x come first.")
+        str | None, Option(help="A point's values, such as x,y,z,score or x,y,skip; xs,ys or x,y,scores for blocks.")
     ] = None,
     score_scale: Annotated[str | None, Option(help="The highest score, such as 1 or 255; logit; or none.")] = None,
     columns: Annotated[

@@ -65,7 +65,8 @@ def _print_check(report: "CheckReport") -> None:
         print_text(f"MPJPE {first.mpjpe_mm:.1f} mm (P-MPJPE {first.p_mpjpe_mm:.1f}), {deployed}.")
     if report.paper_protocol_mpjpe_mm is not None:
         print_text(f"By the paper's protocol, on whole-image coordinates: {report.paper_protocol_mpjpe_mm:.1f} mm.")
-    print_text(f"{report.poses:,} poses{unusable} from {report.data}, against {report.reference}. Millimetres:")
+    people = "synthetic poses" if report.synthetic else f"poses{unusable} from {report.data}"
+    print_text(f"{report.poses:,} {people}, against {report.reference}. Millimetres:")
     print_table(
         ["backend", "artifact", "drift", "worst\nslice", "max", "budget", "", "MPJPE", "change"],
         (

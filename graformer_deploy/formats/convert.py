@@ -85,16 +85,19 @@ def cut(rows: Rows, schema: Schema) -> Rows:
     places = {name: place if place < first else place - len(columns) for place, name in enumerate(columns)}
     roles = {"frame": "frame", "id": "track", "time": "time"}
     labels = {roles[name]: numbers[:, place] for name, place in places.items() if name in roles} | rows.labels
-    return replace(rows, values=as_points(numbers[:, first:last], len(values), values[0] == "xs"), labels=labels)
+    blocks = len(values) if values[0] == "xs" else sum(name.endswith("s") for name in values)
+    return replace(rows, values=as_points(numbers[:, first:last], len(values), blocks), labels=labels)
 
 
-def as_points(run: np.ndarray, width: int, by_axis: bool = False) -> np.ndarray:
-    """(N, K, `width`) from (N, L). With `by_axis`, all the x come before all the y."""
+def as_points(run: np.ndarray, width: int, blocks: int = 0) -> np.ndarray:
+    """(N, K, `width`) from (N, L). The last `blocks` of the values come apart, as all the x or all the scores may."""
     if run.shape[1] in HOLISTIC_WIDTHS:
         hands = np.insert(run[:, -42 * 3 :].reshape(-1, 42, 3), 3, 1.0, axis=2)
         return np.concatenate([run[:, : 33 * 4].reshape(-1, 33, 4), hands], axis=1)
     count = run.shape[1] // width
-    return run.reshape(-1, width, count).swapaxes(1, 2) if by_axis else run.reshape(-1, count, width)
+    together = run[:, : count * (width - blocks)].reshape(len(run), count, width - blocks)
+    apart = run[:, count * (width - blocks) :].reshape(len(run), blocks, count).swapaxes(1, 2)
+    return np.concatenate([together, apart], axis=2) if blocks else together
 
 
 def split(rows: Rows, schema: Schema) -> Detections:

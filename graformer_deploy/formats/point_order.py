@@ -72,13 +72,16 @@ def are_words(names: Sequence[str] | None) -> bool:
 
 
 def point_numbers(names: Sequence[str] | None, count: int, layout_points: int | None = None) -> list[int]:
-    """Each point's place in its layout. Numbers from 1 count from 1, unless the layout then lacks only its point 0."""
+    """Each point's place in its layout. Numbers with no 0 count from 1 if they end at the layout's count, or if they
+    have no gap and the layout would not then lack only its point 0.
+    """
     if names and len(names) != count:
         raise InputError(f"it names {len(names)} points and holds {count}")
     numbers = _numbers_in(names) if names else None
     if numbers is None:
         return list(range(count))
-    from_one = sorted(numbers) == list(range(1, count + 1)) and layout_points != count + 1
+    has_no_gap = sorted(numbers) == list(range(1, count + 1))
+    from_one = (has_no_gap and layout_points != count + 1) or (min(numbers) > 0 and max(numbers) == layout_points)
     return [number - from_one for number in numbers]
 
 

@@ -55,13 +55,13 @@ def lift_file(
     track = link_people(people, present_points(people.keypoints_px, people.scores, hints.min_score))
     with naming(path), telling_unread(unread):
         lifts = lifter.lift_people(people, hints.min_score, max_misfit)
-        check_lifted(people, lifts, lifter.frontend, schema)
+        check_lifted(people, lifts, lifter, schema)
     roots = None if people.camera is None else lifts.roots
     lifted = Lifted(people, track, schema.skeleton, lifts.poses, roots, lifts.seen).refined(options or MotionOptions())
     if schema.mirrored and lifted.up is None:
         lifted = _mirror_image(lifted)
     too_few = np.isnan(lifts.misfit)
-    if too_few.mean() > 0.25 and (advice := advice_on_scores(people, lifter.frontend, schema, 0.9)):
+    if too_few.mean() > 0.25 and (advice := advice_on_scores(people, lifter, schema, 0.9)):
         remarks.append(f"Many people have too few joints: {advice}.")
     lost = ~lifted.valid  # smoothing bridges short gaps
     return LiftedFile(lifted, schema, unread, remarks, int((lost & too_few).sum()), int((lost & ~too_few).sum()))
@@ -95,6 +95,8 @@ def notes(reading: Reading) -> Iterator[str]:
     names = set(named_places(rows.point_names, count, str(schema.layout), schema.skeleton))
     if "left_heel" in names and schema.skeleton.extends_body and "left_heel" not in schema.skeleton.joint_names:
         yield "The file has heels and toes, which this model leaves out; --model body-feet lifts them."
+    if "left_heel" in schema.skeleton.joint_names and "left_heel" not in names:
+        yield "The file has no heels, so the feet and the ankles' angles are only the model's guess."
     if reading.unread:
         yield unread_note(reading.unread)
     if people.camera is None:

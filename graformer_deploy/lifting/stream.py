@@ -86,6 +86,9 @@ class Stream:
         tree = parse_json(line, "it")
         try:
             rows = as_people(read_tree(tree, self._lifter.frontend.skeleton.is_hand))
+            if (form := form_of(rows)) not in self._schemas:
+                _remember(self._schemas, form, StreamSchema(self._lifter, self._hints, self._max_misfit), _MAX_FORMS)
+            schema, camera = self._schemas[form].for_line(tree, rows, waiting), self._schemas[form].camera
         except NobodyError as error:
             self._why_unread = error if len(line) > _LONGEST_EMPTY_FRAME else self._why_unread
             frame = self._next_frame(outermost_labels(tree))
@@ -93,9 +96,6 @@ class Stream:
                 self._pipeline.update([], self._clock.elapsed_s)
             return _printed(frame, [])
 
-        if (form := form_of(rows)) not in self._schemas:
-            _remember(self._schemas, form, StreamSchema(self._lifter, self._hints, self._max_misfit), _MAX_FORMS)
-        schema, camera = self._schemas[form].for_line(tree, rows, waiting), self._schemas[form].camera
         if schema is not self._schema:
             self._announce(schema)
             self._schema = schema

@@ -9,18 +9,19 @@ from typing import Any
 import numpy as np
 
 from graformer_deploy.errors import InputError
-from graformer_deploy.formats.convert import convert
+from graformer_deploy.formats.convert import convert, cut, detections
 from graformer_deploy.formats.hints import Hints
 from graformer_deploy.formats.infer import infer
 from graformer_deploy.formats.picture import camera_of
 from graformer_deploy.formats.pose_files import telling_unread
 from graformer_deploy.formats.readers.rows import Rows
-from graformer_deploy.formats.readers.trees import read_tree
+from graformer_deploy.formats.readers.trees import NobodyError, read_tree
 from graformer_deploy.formats.readers.trees.parse import Lines, parse_json
 from graformer_deploy.formats.schema import Schema
 from graformer_deploy.lifter import Lifter
 from graformer_deploy.lifting.checks import check_lifted
 from graformer_deploy.pose.camera import Camera
+from graformer_deploy.pose.frontend import present_points
 
 FIRST_LINES = 64  # that have people
 
@@ -44,20 +45,30 @@ class StreamSchema:
         self._has_lifted = False
 
     def for_line(self, tree: Any, rows: Rows, waiting: Iterable[bytes]) -> Schema:
-        """`waiting` are the later lines that have already arrived."""
-        if self._trees is not None:
+        """`waiting` are the later lines that have already arrived. Raises NobodyError until a line has had points."""
+        if self._trees is not None and self._shows_somebody(rows):
             self._trees.append(tree)
             if len(self._trees) >= self._next_review:
                 trees = self._trees + list(islice(self._alike(waiting, rows), FIRST_LINES - len(self._trees)))
                 self._review(trees, rows)
+        elif self._trees is not None and not isinstance(self._outcome, Schema):
+            raise NobodyError("it holds no people: every point is empty, zero or negative")
         if not isinstance(self._outcome, Schema):
             raise (InputError if self._trees is not None else RefusedError)(str(self._outcome))
         return self._outcome
 
+    def _shows_somebody(self, rows: Rows) -> bool:
+        """For an empty room, some detectors give zeros and others noise with low scores. Neither tells the schema."""
+        if not isinstance(self._outcome, Schema):
+            return bool(((rows.values[..., :2] if rows.values.ndim == 3 else rows.values) > 0).any())
+        detected = detections(cut(rows, self._outcome), self._outcome, self.camera)
+        return bool(present_points(detected.xy, detected.scores, self._hints.min_score).any())
+
     def _alike(self, lines: Iterable[bytes], rows: Rows) -> Iterable[Any]:
         for line in lines:
             with suppress(InputError):  # which is reported in its turn
-                if form_of(read_tree(tree := parse_json(line, "it"), self._is_hand)) == form_of(rows):
+                later = read_tree(tree := parse_json(line, "it"), self._is_hand)
+                if form_of(later) == form_of(rows) and self._shows_somebody(later):
                     yield tree
 
     @property
@@ -82,11 +93,12 @@ class StreamSchema:
         else:
             try:
                 lifts = lifter.lift_people(people, schema.min_score, self._max_misfit)
-                check_lifted(people, lifts, lifter.frontend, schema)
+                check_lifted(people, lifts, lifter, schema)
                 self._has_lifted, self.why_nobody = True, None
             except InputError as error:
                 if not self._has_lifted:  # such lines settle nothing
-                    self.why_nobody, self._trees, self._next_review = error, [], len(trees)
+                    self.why_nobody, self._trees = error, []
+                    self._next_review = len(trees) if self._shows_somebody(latest) else 1
                     return
         if len(trees) == FIRST_LINES:
             self._trees = None

@@ -420,3 +420,44 @@ def test_our_own_bug_is_not_blamed_on_the_file(bug, monkeypatch, tmp_path):
     with pytest.raises(bug) as raised:
         read_poses(files.named_csv(tmp_path / "table"), BODY16)
     assert not isinstance(raised.value, InputError)
+
+
+@pytest.mark.parametrize("values", [None, ("x", "y", "scores")])
+def test_scores_that_follow_all_the_points(values, lift_array, lifter):
+    lifted = lift_array(np.hstack([PIXELS.reshape(100, -1), SCORES]), values=values).lifted
+    assert_poses(lifted, lifter.lift(PIXELS, "mediapipe33", TALL, SCORES))
+
+
+@pytest.mark.parametrize("absent", [[3], [0, 1, 2, 3, 4]])
+@pytest.mark.parametrize("layout", [None, "coco17"])
+def test_points_numbered_from_one_with_some_never_found(absent, layout, lifter, tmp_path):
+    rows = [[n, k + 1, *COCO[n, k]] for n in range(100) for k in range(17) if k not in absent]
+    path = files.write_csv(tmp_path / "long", [["frame", "keypoint", "x", "y"], *rows])
+    points = np.where(np.isin(np.arange(17), absent)[:, None], np.nan, COCO)
+    assert_poses(lift_file(path, lifter, Hints(layout, TALL)).lifted, lifter.lift(points, "coco17", TALL))
+
+
+def test_a_spreadsheets_days_are_not_taken_for_seconds(lift_table):
+    lifted = lift_table(["time"], [[46_000 + second / 86_400, xy] for second, xy in zip(SECONDS, COCO, strict=True)])
+    assert timing(lifted) == (100, 1, pytest.approx(3.3))
+
+
+def test_a_lower_threshold_is_not_advised_where_the_weak_points_are_noise(lift_array):
+    noise = np.random.default_rng(0).uniform(0, (1000, 1000, 0.04), (100, 33, 3))
+    result = lift_array(np.concatenate([noise, np.dstack([PIXELS, SCORES])]))
+    assert result.lifted.valid.tolist() == [False] * 100 + [True] * 100
+    assert not any("--min-score" in note for note in result.notes)
+
+
+def test_a_model_that_needs_whole_people_says_so():
+    model = shared("reference/base_trained.pth.tar")
+    message = error_of(
+        "lift", shared("data/clips/desk.npz"), "--model", model, "--backend", "onnxruntime", "--out", "-"
+    )
+    assert "trained on whole people" in message
+
+
+def test_feet_that_the_file_lacks_are_said_to_be_guessed(feet_lifter, tmp_path):
+    for points, is_guessed in ((COCO, True), (PIXELS, False)):
+        notes = lift_file(files.write_npy(tmp_path / "points", points), feet_lifter, Hints(image_size=TALL)).notes
+        assert any("only the model's guess" in note for note in notes) == is_guessed

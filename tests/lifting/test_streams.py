@@ -199,3 +199,17 @@ def test_a_stream_gives_what_its_lines_give_as_a_file(form, scale, counts, mirro
     answered = [person for frame in frames for person in frame["people"]]
     assert [person["track"] for person in answered] == lifted.track.tolist()
     np.testing.assert_allclose([person["positions_m"] for person in answered], lifted.positions_m, atol=1e-4)
+
+
+@sources
+@pytest.mark.parametrize("nobody", ["zeros", "sentinels", "weak noise"])
+def test_a_stream_may_start_on_an_empty_room(nobody, source, lifter):
+    noise = np.random.default_rng(0).uniform(0, (1000, 1000, 0.04), (70, 17, 3))
+    empty = {"zeros": 0 * noise, "sentinels": 0 * noise + [-1, -1, 0], "weak noise": noise}[nobody]
+    people = np.dstack([CLIP["keypoints_px"], CLIP["scores"]])[:20, [0, 2, 5, 7, 8, *range(11, 17), *range(23, 29)]]
+    lines = b"".join(line({"frame": n, "people": [person]}) for n, person in enumerate([*empty, *people]))
+    frames = streamed(lifter, source(lines), smooth=False, image_size=WIDE[::-1])
+    assert [frame["frame"] for frame in frames] == list(range(90))
+    assert not any(map(any, column(frames[:70], "valid")))
+    expected = lifter.lift(people, "coco17", WIDE[::-1])
+    np.testing.assert_allclose(np.squeeze(column(frames[70:], "positions_m")), expected, atol=1e-4)

@@ -4,14 +4,16 @@ import numpy as np
 import pytest
 from helpers import shared
 
-from benchmarks.accuracy import results_by_case
+from benchmarks.accuracy import results_by_case, take_errors_mm
 from graformer_deploy import Lifter
 from graformer_deploy.pose.skeleton import HAND21
 from graformer_deploy.pose.synthetic.hands import generate_hands
 
 
 @pytest.mark.parametrize(
-    ("model", "limits_mm"), [("body", (37.3, 65.8, 90, 60)), ("body-small", (40.6, 68.7, 90, 68))], ids=str
+    ("model", "limits_mm"),
+    [("body", (37.3, 65.8, 90, 60)), ("body-small", (40.6, 68.7, 90, 68)), ("body-feet", (41, 69, 90, 69))],
+    ids=str,
 )
 def test_bodies(model, limits_mm):
     lifter = Lifter.load(model)
@@ -24,6 +26,13 @@ def test_bodies(model, limits_mm):
     assert max(results["1920x1080"].mpjpe_mm, results["portrait"].mpjpe_mm) <= 1.1 * results["as filmed"].mpjpe_mm
     assert results_by_case(lifter, shared("data/clips/desk.npz"))["desk"].lifted >= 0.95
     assert results_by_case(lifter, shared("data/clips/lab_camera1.npz"))["lab_camera1"].mpjpe_mm <= 95
+
+
+def test_body_feet_behind_real_detectors(feet_lifter):
+    """Against `body` of version 0.2.0, take by take."""
+    errors_mm = list(take_errors_mm(feet_lifter, shared("data/real")).values())
+    assert np.mean(errors_mm) <= 97
+    assert np.less(errors_mm, [154.5, 81.7, 151.1, 94.8, 63.4]).all()
 
 
 def test_hand(hand_lifter):

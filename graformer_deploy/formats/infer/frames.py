@@ -19,6 +19,7 @@ from graformer_deploy.formats.schema import DEFAULT, FILE, GUESS, Schema
 from graformer_deploy.formats.timeline import has_own_moments, moments_of, timeline, with_levels
 
 _HEAD = 2000  # rows
+_SHORTEST_STEP_S = 0.9e-3
 
 
 def settle_frames(rows: Rows, schema: Schema) -> Schema:
@@ -120,4 +121,6 @@ def _time_unit(ticks: np.ndarray, is_steady: bool) -> str | None:
     if (np.diff(ticks) == 1).all():
         return "none"  # a count of frames, as likely as of seconds
     step, longest_s = np.median(np.diff(ticks)), 1.001 if is_steady else 4
+    if step < _SHORTEST_STEP_S:
+        return "none"  # days, as a spreadsheet keeps them, or hours or minutes
     return next((unit for unit, rate in TICKS_PER_SECOND.items() if step < longest_s * rate), "ns")

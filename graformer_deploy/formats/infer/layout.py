@@ -75,6 +75,8 @@ def _candidates(sample: Rows, schema: Schema) -> tuple[list[str], list[str]]:
     if count in HOLISTIC_RESTS:
         return ["mediapipe33"], []
     whole = [name for name in known if len(known[name]) == count and name != "body20"]  # a Kinect has 20 too
+    if min(numbers) > 0:  # they may count from 1
+        whole += [name for name in known if len(known[name]) == count - 1 and name != "body20"]
     if are_words(sample.point_names) or schema.skeleton.is_hand:
         return whole, []
     larger = ("mpi15", *_OFTEN_SAVED_IN_PART) if sample.point_names else _OFTEN_SAVED_IN_PART

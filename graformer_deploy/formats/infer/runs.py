@@ -32,10 +32,10 @@ def settle_run(rows: Rows, schema: Schema) -> Schema:
     for before, after in _extras(numbers, schema.columns, counts):
         run = sample[:, before : numbers.shape[1] - after]
         if width := _point_width(run, counts, schema.values):
-            by_axis = _along_the_diagonal(as_points(run, width))
+            blocks = width if _along_the_diagonal(as_points(run, width)) else int(_ends_in_scores(run, width))
             columns = (*_leading_columns(numbers[:, :before]), "points", *["skip"] * after)
-            values = schema.values or guess_values(as_points(run, width, by_axis), rows.scores is not None)
-            values = tuple(f"{name}s" for name in values) if by_axis else values
+            names = schema.values or guess_values(as_points(run, width, blocks), rows.scores is not None)
+            values = tuple(name + "s" * (place >= width - blocks) for place, name in enumerate(names))
             return schema.settled(GUESS, columns=columns if before or after else None, values=values)
     raise InputError(
         f"each person has {numbers.shape[1]} numbers, which is no layout's points with 2 to {MAX_VALUES} values each; "
@@ -82,6 +82,12 @@ def _point_width(run: np.ndarray, counts: tuple[int, ...], values: tuple[str, ..
 def _are_scored_pixels(run: np.ndarray) -> bool:
     triples = np.nan_to_num(run).reshape(-1, 3)
     return bool(triples[:, 2].max() <= MAX_SCORE < triples[:, :2].max(axis=0).min())
+
+
+def _ends_in_scores(run: np.ndarray, width: int) -> bool:
+    """Whether pixels come first, and then a score for each point."""
+    pixels, last = np.split(np.nan_to_num(run), [-(run.shape[1] // width)], axis=1)
+    return width > 2 and bool(np.abs(last).max() <= MAX_SCORE < np.median(pixels.max(axis=0)))
 
 
 def _along_the_diagonal(values: np.ndarray) -> bool:
