@@ -44,7 +44,8 @@ def print_bundle(manifest: "Manifest", path: Path, json: bool, verbose: bool) ->
         print_text(f"INT8 for {title}: {layers}, {plan.int8_share:.0%} of the GEMMs' work.")
     for warning in dict.fromkeys(warning for plan in plans.values() for warning in plan.warnings):
         print_text(f"Warning: {warning}")
-    print_reasons("Skipped", manifest.skipped)
+    unasked = {target: "not asked for" for target, why in manifest.skipped.items() if why.startswith("not asked for")}
+    print_reasons("Skipped", manifest.skipped | unasked)
     people = "synthetic poses" if manifest.format_version == 1 else "the worst evaluation slice"
     print_text(f"Drift is the mean for {people}, simulated for what did not run.")
     more = "" if verbose else " `gfdeploy inspect` lists its files."

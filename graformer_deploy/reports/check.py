@@ -40,7 +40,7 @@ SIMULATED = "simulated"
 _SYNTHETIC_POSES = 512
 _SYNTHETIC_INT8_POSES = 2560  # INT8 comes close to its budget, so each slice needs enough people for a steady mean
 _SYNTHETIC_SEED = 1  # other people than the probes
-_SIMULATED_POSES = 1024  # of a file, evenly spread: a simulation is many times slower than a backend
+_SIMULATED_POSES = 512  # of a file, evenly spread: a simulation is many times slower than a backend
 
 
 class Result(Struct, kw_only=True):

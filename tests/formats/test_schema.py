@@ -451,10 +451,10 @@ def test_a_lower_threshold_is_not_advised_where_the_weak_points_are_noise(lift_a
 
 def test_a_model_that_needs_whole_people_says_so():
     model = shared("reference/base_trained.pth.tar")
-    message = error_of(
-        "lift", shared("data/clips/desk.npz"), "--model", model, "--backend", "onnxruntime", "--out", "-"
-    )
-    assert "trained on whole people" in message
+    clip = shared("data/clips/desk.npz")
+    done = gfdeploy("lift", clip, "--model", model, "--backend", "onnxruntime", "--out", "-", status=2)
+    assert "trained on whole people" in done.stderr
+    assert "--min-score" not in done.stderr
 
 
 def test_feet_that_the_file_lacks_are_said_to_be_guessed(feet_lifter, tmp_path):
