@@ -157,6 +157,23 @@ def test_too_few_points_to_tell_their_layout_by(lift_array):
             lift_array(part)
 
 
+@pytest.mark.parametrize("axes", [(2, 1, 0), (1, 2, 0)])
+@pytest.mark.parametrize(
+    "clip", [np.dstack([PIXELS, SCORES]), PIXELS[:66], COCO[:51], COCO[:17]], ids=["100", "66", "51", "17"]
+)
+def test_the_advice_on_an_array_whose_frames_are_last(clip, axes, lift_array):
+    """Each of these counts of frames could be a layout's points, or all of their numbers."""
+    with pytest.raises(InputError, match="frames last") as refusal:
+        lift_array(clip.transpose(axes))
+    advised = map(int, re.findall(r"\d", str(refusal.value).rpartition("transpose")[2]))
+    np.testing.assert_array_equal(clip.transpose(axes).transpose(*advised), clip)
+
+
+@pytest.mark.parametrize("rows", [COCO[:17].swapaxes(1, 2), np.stack([COCO[:17].reshape(17, -1)] * 2)])
+def test_seventeen_frames_are_not_taken_for_points(rows, lift_array):
+    np.testing.assert_allclose(lift_array(rows).lifted.people.keypoints_px[:17], COCO[:17], atol=1e-3)
+
+
 def test_visibility_beside_presence_is_the_score(lifter):
     clip = np.load(shared("data/clips/desk.npz"))
     lifted = lift_file(case("desk_xy_vis_presence.npy"), lifter, Hints(image_size=(640, 480))).lifted

@@ -10,10 +10,12 @@ from graformer_deploy.formats.readers.labels import as_text, objects, single_val
 from graformer_deploy.formats.readers.rows import MAX_POINTS, MAX_VALUES, MIN_RUN, Level, Rows
 from graformer_deploy.pose.arguments import numbers
 from graformer_deploy.pose.camera import Camera
+from graformer_deploy.pose.layouts import FILE_LAYOUTS, LAYOUTS
 
 _CAMERA_KEYS = ("image_size", "focal_px", "camera_matrix", "distortion", "world_to_camera")
 _NAME_KEYS = ("joint_names", "keypoint_names", "landmark_names")
 _MOVENET = (1, 1, 17, 3)  # its output for one frame
+_POINT_COUNTS = {len(names) for names in (LAYOUTS | FILE_LAYOUTS).values()}
 
 
 def points_key(arrays: dict[str, Any]) -> str | None:
@@ -79,6 +81,11 @@ def _with_a_row_each(whole: np.ndarray, name: str) -> tuple[np.ndarray, tuple[in
     if not whole.size:
         raise InputError("it holds no people")
     values = whole.squeeze()
+    if axes := _axes_if_frames_are_last(values):
+        raise InputError(
+            f"{name} has shape {whole.shape}, with its frames last; expected (frames, points, values), "
+            f"as from array.squeeze().transpose{axes}"
+        )
     if values.ndim >= 2 and values.shape[-2] <= 4 and MAX_VALUES < values.shape[-1] < MIN_RUN:
         values = values.swapaxes(-1, -2)  # all the x, and then all the y
     lists_all_points = values.ndim == 2 and values.shape[1] <= MAX_VALUES and len(values) > MAX_POINTS
@@ -88,6 +95,24 @@ def _with_a_row_each(whole: np.ndarray, name: str) -> tuple[np.ndarray, tuple[in
     if not (lists_all_points or is_run or has_points) or len(leading) > 3:
         raise InputError(f"{name} has shape {whole.shape}; expected (frames, points, 2), with 3 if there are scores")
     return values.reshape(-1, *values.shape[len(leading) :]), leading
+
+
+def _axes_if_frames_are_last(values: np.ndarray) -> tuple[int, int, int] | None:
+    """MATLAB users often put frames last, where they would pass for a run of numbers but for changing so little."""
+    if values.ndim != 3 or values.shape[2] <= MAX_VALUES:
+        return None
+    for axes in ((2, 1, 0), (2, 0, 1)):
+        clip = values.transpose(axes)[:MAX_POINTS]
+        holds_points = clip.shape[1] in _POINT_COUNTS and clip.shape[2] <= MAX_VALUES
+        if holds_points and _usual_step(clip[..., :2], axis=0) < _usual_step(clip[..., :2], axis=1) / 2:
+            return axes
+    return None
+
+
+def _usual_step(points: np.ndarray, axis: int) -> float:
+    """From one point to the next along this axis, leaving out those that are missing. NaN if there is no step."""
+    steps = abs(np.diff(np.where(np.isfinite(points), points, np.nan), axis=axis))
+    return float(np.median(steps[steps > 0])) if (steps > 0).any() else np.nan
 
 
 def _score_key(arrays: dict[str, Any], key: str, values: np.ndarray) -> str | None:
